@@ -1,0 +1,3 @@
+from onnxtrt_debug.cli import main
+
+main()
