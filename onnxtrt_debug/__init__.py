@@ -1,3 +1,53 @@
-"""Finds the nodes of an ONNX model that TensorRT rejects, crashes on or computes wrongly."""
+"""Finds the nodes of an ONNX model that TensorRT rejects, crashes on or computes wrongly.
+
+What this module exports is the public API; everything below it is private. Names load on first use, so that
+importing the package is instant.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+
+_EXPORTS = {
+    "Error": "errors",
+    "InputError": "errors",
+    "UnavailableError": "errors",
+    "Options": "options",
+    "Finding": "report",
+    "Report": "report",
+    "Segment": "report",
+    "bisect": "pipeline.bisect",
+    "build": "pipeline.build",
+    "Chain": "pipeline.chain",
+    "doctor": "pipeline.doctor",
+    "fold": "pipeline.fold",
+    "pack": "pipeline.pack",
+    "verify": "pipeline.verify",
+}
+__all__ = sorted(_EXPORTS)
+
+if TYPE_CHECKING:
+    from onnxtrt_debug.errors import Error as Error
+    from onnxtrt_debug.errors import InputError as InputError
+    from onnxtrt_debug.errors import UnavailableError as UnavailableError
+    from onnxtrt_debug.options import Options as Options
+    from onnxtrt_debug.pipeline.bisect import bisect as bisect
+    from onnxtrt_debug.pipeline.build import build as build
+    from onnxtrt_debug.pipeline.chain import Chain as Chain
+    from onnxtrt_debug.pipeline.doctor import doctor as doctor
+    from onnxtrt_debug.pipeline.fold import fold as fold
+    from onnxtrt_debug.pipeline.pack import pack as pack
+    from onnxtrt_debug.pipeline.verify import verify as verify
+    from onnxtrt_debug.report import Finding as Finding
+    from onnxtrt_debug.report import Report as Report
+    from onnxtrt_debug.report import Segment as Segment
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _EXPORTS:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_EXPORTS[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

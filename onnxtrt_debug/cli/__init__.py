@@ -1,9 +1,14 @@
 """The command line. Each command is a thin call of a public function; heavy libraries load only when it runs."""
 
+import io
+import signal
 import sys
+from typing import Annotated
 
 import typer
 
+import onnxtrt_debug
+from onnxtrt_debug.cli import commands
 from onnxtrt_debug.errors import Error
 from onnxtrt_debug.text import printable
 
@@ -17,12 +22,29 @@ app = typer.Typer(
 )
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(onnxtrt_debug.__version__)
+        raise typer.Exit
+
+
 @app.callback()
-def _root() -> None:
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
     pass
 
 
+for _command in (commands.bisect, commands.fold, commands.build, commands.verify, commands.pack, commands.doctor):
+    app.command()(_command)
+
+
 def main() -> None:
+    for name in ("SIGTERM", "SIGHUP"):  # end as on Ctrl-C, so that workers and temporary files go too
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            signal.signal(getattr(signal, name), signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="onnxtrt-debug")
     except Error as error:

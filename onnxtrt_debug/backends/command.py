@@ -1,0 +1,98 @@
+"""The user's own command as an oracle: `--check 'CMD {}'`."""
+
+import itertools
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from onnx import ModelProto
+
+from onnxtrt_debug.backends import process
+from onnxtrt_debug.backends.cache import Cache, key_of, weights_digest
+from onnxtrt_debug.backends.oracle import Budget, Complaint, OutOfTime, Verdict
+from onnxtrt_debug.errors import InputError
+from onnxtrt_debug.graph import weights
+from onnxtrt_debug.graph.cut import Piece
+from onnxtrt_debug.options import Options
+
+_NOT_RUNNABLE = (126, 127, 9009)  # what shells answer for a command that they cannot start
+
+
+class Command:
+    """Use it as a context manager, which ends the commands that still run."""
+
+    def __init__(self, options: Options, folder: Path, scratch: Path, cache: Cache, budget: Budget) -> None:
+        self.command = options.check or ""
+        self.jobs = options.jobs or 1
+        self.options, self.folder, self.scratch, self.cache, self.budget = options, folder, scratch, cache, budget
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._numbers = itertools.count()
+        self._closed = False
+
+    def __enter__(self) -> "Command":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._closed = True
+        for child in list(self._running):
+            process.kill(child)
+
+    def judged(self, piece: Piece) -> ModelProto:
+        return piece.model
+
+    def prepare(self, piece: Piece) -> Callable[[bool], Verdict]:
+        conditions = [self.command, self.options.retries, self.options.timeout, str(Path.cwd())]
+        key = key_of(piece.data, conditions, weights_digest(piece.model, self.folder))
+
+        def probe(again: bool) -> Verdict:
+            if not again and (known := self.cache.get(key)):
+                return known
+            tries = [self._run(piece) for _ in range(1 if again else 1 + self.options.retries)]
+            failed = [verdict for verdict in tries if not verdict.passed]
+            verdict = replace(failed[0], flaky=len(failed) < len(tries)) if failed else tries[0]
+            if not again:
+                self.cache.put(key, verdict, self.scratch / f"check-{next(self._numbers)}.json")
+            return verdict
+
+        return probe
+
+    def _run(self, piece: Piece) -> Verdict:
+        allowed = self.budget.allow(self.options.timeout)
+        home = self.scratch / f"check-{next(self._numbers)}"
+        home.mkdir()
+        candidate, log = home / "candidate.onnx", home.with_suffix(".log")
+        weights.save(piece.model, self.folder, candidate)
+        quoted = subprocess.list2cmdline([str(candidate)]) if sys.platform == "win32" else shlex.quote(str(candidate))
+        line = self.command.replace("'{}'", "{}").replace('"{}"', "{}").replace("{}", quoted)
+        with log.open("wb") as output:
+            child = process.spawn(line, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        self._running.add(child)
+        try:
+            with process.deadline(child, allowed) as expired:
+                code = child.wait()
+        finally:
+            process.kill(child)
+            self._running.discard(child)
+            shutil.rmtree(home, ignore_errors=True)
+        if self._closed or (expired.is_set() and allowed < self.options.timeout):
+            raise OutOfTime
+        self.budget.probes += 1
+        verdict = Verdict("check", log=str(log))
+        if expired.is_set():
+            return replace(
+                verdict,
+                failure="hang",
+                cause="hang",
+                complaints=[Complaint(f"The command did not end in {allowed:g} s.")],
+            )
+        if code in _NOT_RUNNABLE:
+            raise InputError(f"The --check command cannot be run: {verdict.log_text().strip()[-300:]}")
+        if not code:
+            return verdict
+        code = 128 - code if 128 < code < 160 else code  # a shell reports a signal as 128 and its number
+        ending = Complaint(f"The command ended with {process.how_it_ended(code)}.")
+        return replace(verdict, failure="crash" if code < 0 else "rejected", cause="check-failed", complaints=[ending])

@@ -1,0 +1,109 @@
+"""What the search asks, and what it is told."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from onnx import ModelProto
+
+from onnxtrt_debug.graph.cut import Piece
+from onnxtrt_debug.report import Failure, Profile, Stage
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+@dataclass
+class Complaint:
+    message: str
+    position: int = -1  # of the top-level node in the piece, where the parser gives it
+    name: str = ""  # in a body or function, these two are the inner node's
+    op: str = ""
+
+
+@dataclass
+class Verdict:
+    stage: Stage
+    failure: Failure | None = None
+    complaints: list[Complaint] = field(default_factory=list)
+    cause: str | None = None  # where the oracle knows better than the message
+    profiles: list[Profile] = field(default_factory=list)
+    seconds: float = 0.0
+    flaky: bool = False
+    cached: bool = False
+    log: str | None = None
+    engine: str | None = None
+    layers: str = ""  # JSON of the network that was built into `engine`
+
+    @property
+    def passed(self) -> bool:
+        return self.failure is None
+
+    @property
+    def message(self) -> str:
+        return self.complaints[0].message if self.complaints else ""
+
+    @property
+    def profile(self) -> Profile:
+        return self.profiles[0] if self.profiles else {}
+
+    def log_text(self) -> str:
+        return Path(self.log).read_text("utf-8", "replace") if self.log else ""
+
+
+class Oracle(Protocol):
+    @property
+    def jobs(self) -> int:
+        """How many questions it can answer at once."""
+
+    def prepare(self, piece: Piece) -> Callable[[bool], Verdict]:
+        """The probe of a piece, to be called from any thread; with True it ignores what is cached."""
+
+    def judged(self, piece: Piece) -> ModelProto:
+        """The model that a probe of the piece really judges."""
+
+
+def ask(oracle: Oracle, piece: Piece, again: bool = False) -> Verdict:
+    return oracle.prepare(piece)(again)
+
+
+def ask_all(oracle: Oracle, pieces: Sequence[Piece]) -> list[Verdict]:
+    return in_parallel(lambda probe: probe(False), [oracle.prepare(piece) for piece in pieces], oracle.jobs)
+
+
+def in_parallel(work: Callable[[A], B], items: Sequence[A], jobs: int) -> list[B]:
+    if jobs == 1 or len(items) < 2:
+        return [work(item) for item in items]
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        return list(pool.map(work, items))
+    finally:  # after Ctrl-C the threads end as soon as their processes are killed
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+class OutOfTime(Exception):
+    """The time budget is spent."""
+
+
+@dataclass
+class Budget:
+    """Counts the probes of a run, and ends it on time."""
+
+    seconds: float | None = None
+    probes: int = 0
+    started: float = field(default_factory=time.monotonic)
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+    def allow(self, timeout: float) -> float:
+        """How long the next probe may take."""
+        if self.seconds is None:
+            return timeout
+        if self.elapsed >= self.seconds:
+            raise OutOfTime
+        return min(timeout, self.seconds - self.elapsed)

@@ -1,0 +1,131 @@
+"""Parses a model and builds its engine. Asks what this TensorRT has, not which version it is."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from typing import Any
+
+from .library import Library
+from .protocol import Message, Refusal
+
+ENDS = ("min", "opt", "max")
+
+
+class Builder:
+    def __init__(self, library: Library) -> None:
+        self.library = library
+        self.trt = library.trt
+
+    def probe(self, request: Message, model: bytes) -> Message:
+        library = self.library
+        settings = request.get("build")
+        del library.errors[:]
+        started = time.monotonic()
+        network = library.builder.create_network(self._network_flags(settings or {}))
+        parser = self.trt.OnnxParser(network, library.logger if request["verbose"] else library.quiet_logger)
+        if not parser.parse(model, request["path"]):
+            errors = [_parser_error(parser.get_error(i)) for i in range(parser.num_errors)]
+            return {"failed": "parse", "errors": errors or [{"message": text} for text in library.errors]}
+        answer: Message = {"failed": None}
+        if settings is None and not request["ranges"]:
+            return answer
+        inputs = [network.get_input(i) for i in range(network.num_inputs)]
+        answer["profiles"] = [_profile_for(inputs, ranges) for ranges in request["ranges"]]
+        if settings is None:
+            return answer
+        os.write(2, b"Parsed; building the engine.\n")
+        del library.errors[:]
+        config = self._config(settings)
+        try:
+            for profile in filter(None, answer["profiles"]):
+                config.add_optimization_profile(self._optimization_profile(inputs, profile))
+            engine = library.builder.build_serialized_network(network, config)
+        except (RuntimeError, ValueError, MemoryError) as error:
+            library.errors.append(str(error))
+            engine = None
+        if engine is None:
+            return {**answer, "failed": "build", "errors": [{"message": text} for text in library.errors]}
+        if request.get("engine"):
+            _write(request["engine"], engine)
+            layers = (network.get_layer(i) for i in range(network.num_layers))
+            listed = [{"Name": layer.name, "LayerType": layer.type.name} for layer in layers]
+            answer["layers"] = json.dumps({"Source": "the network, before fusion", "Layers": listed})
+        if settings.get("timing_cache"):
+            _write(settings["timing_cache"], config.get_timing_cache().serialize())
+        return {**answer, "seconds": time.monotonic() - started}
+
+    def _network_flags(self, settings: Message) -> int:
+        flags = self.trt.NetworkDefinitionCreationFlag
+        if not hasattr(flags, "STRONGLY_TYPED"):
+            return 1 << int(flags.EXPLICIT_BATCH)
+        weakly_typed = self.library.has_flag("FP16") and not settings.get("strongly_typed")
+        return 0 if weakly_typed else 1 << int(flags.STRONGLY_TYPED)
+
+    def _config(self, settings: Message) -> Any:
+        trt = self.trt
+        config = self.library.builder.create_builder_config()
+        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+        for flag, wanted in settings["flags"].items():
+            (config.set_flag if wanted else config.clear_flag)(getattr(trt.BuilderFlag, flag))
+        if settings.get("workspace") is not None:
+            config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, settings["workspace"])
+        if settings.get("optimization_level") is not None:
+            config.builder_optimization_level = settings["optimization_level"]
+        if settings.get("targets"):
+            config.num_compute_capabilities = len(settings["targets"])
+            for i, target in enumerate(settings["targets"]):
+                if not config.set_compute_capability(getattr(trt.ComputeCapability, f"SM{target}"), i):
+                    raise Refusal("unavailable", f"This TensorRT cannot build for compute capability {target}.")
+        if settings.get("timing_cache"):
+            stored = b""
+            if os.path.exists(settings["timing_cache"]):
+                with open(settings["timing_cache"], "rb") as file:
+                    stored = file.read()
+            cache = config.create_timing_cache(stored)
+            if cache is None or not config.set_timing_cache(cache, False):
+                raise Refusal("usage", f"{settings['timing_cache']} is no timing cache for this TensorRT and GPU.")
+        return config
+
+    def _optimization_profile(self, inputs: list[Any], profile: Message) -> Any:
+        made = self.library.builder.create_optimization_profile()
+        for tensor in inputs:
+            if tensor.name in profile:
+                setter = made.set_shape_input if tensor.is_shape_tensor else made.set_shape
+                setter(tensor.name, *(profile[tensor.name][end] for end in ENDS))
+        return made
+
+
+def _profile_for(inputs: list[Any], ranges: Message) -> Message:
+    """From each input's known ranges, the one that TensorRT wants: values for a shape tensor, else dimensions."""
+    profile = {}
+    for tensor in inputs:
+        known = ranges.get(tensor.name, {})
+        if known.get("values") and tensor.is_shape_tensor:
+            if known["values"]["opt"]:  # an empty one raises
+                profile[tensor.name] = known["values"]
+        elif known.get("shape") and -1 in tuple(tensor.shape):
+            profile[tensor.name] = known["shape"]
+    return profile
+
+
+def _parser_error(error: Any) -> Message:
+    found = {"message": str(error), "position": error.node()}
+    if hasattr(error, "node_name"):  # from TensorRT 10
+        found.update(name=error.node_name(), op=error.node_operator())
+    return found
+
+
+def _write(path: str, data: Any) -> None:
+    draft = f"{path}.{os.getpid()}.partial"
+    try:
+        with open(draft, "wb") as file:
+            file.write(data)
+        os.replace(draft, path)
+    except OSError as error:
+        if os.path.exists(draft):
+            os.remove(draft)
+        raise Refusal(
+            "unavailable", f"Cannot write {path}: {error.strerror}. Make room, or choose another folder."
+        ) from error

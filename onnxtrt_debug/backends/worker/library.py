@@ -1,0 +1,82 @@
+"""Starts whichever TensorRT is installed, loads plugins, and tells what it can do."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import importlib.util
+import os
+import runpy
+import time
+from typing import Any
+
+from .device import find_gpu
+from .protocol import Message, Refusal
+
+BACKENDS = ("tensorrt", "tensorrt_rtx")  # in order of preference
+
+
+class Library:
+    def __init__(self, name: str, plugins: list[str]) -> None:
+        self.name = name
+        self.errors: list[str] = []
+        try:
+            self.trt: Any = importlib.import_module(name)
+        except Exception as error:
+            installed = [other for other in BACKENDS if importlib.util.find_spec(other)]
+            raise Refusal("unavailable", f"{name} cannot be imported: {error}" if name in installed else "") from error
+        self.logger = self._verbose_logger()  # TensorRT keeps the first logger for the life of the process
+        self.quiet_logger = self.trt.Logger(self.trt.Logger.WARNING)
+        try:
+            self.builder = self.trt.Builder(self.logger)
+        except (TypeError, RuntimeError) as error:  # pybind11's way of saying that the factory gave nothing
+            why = self.errors[0] if self.errors else "it needs a working NVIDIA GPU and driver"
+            raise Refusal("unavailable", f"{name} {self.trt.__version__} cannot start: {why}") from error
+        self.trt.init_libnvinfer_plugins(self.logger, "")
+        self._plugins = [self._load_plugin(path) for path in plugins]
+
+    def _verbose_logger(self) -> Any:
+        trt, errors = self.trt, self.errors
+        letters = "FEWIV"  # by severity
+        clock = [0, ""]
+
+        def log(_: Any, severity: Any, message: str) -> None:
+            level, now = int(severity), int(time.time())
+            if now != clock[0]:
+                clock[:] = now, time.strftime("[%m/%d/%Y-%H:%M:%S] [TRT]")
+            if level <= 1:
+                errors.append(message)
+            os.write(2, f"{clock[1]} [{letters[level]}] {message}\n".encode("utf-8", "replace"))
+
+        return type("Logger", (trt.ILogger,), {"log": log})()
+
+    def _load_plugin(self, path: str) -> Any:
+        try:
+            if path.endswith(".py"):
+                return runpy.run_path(path)
+            library = ctypes.CDLL(path, mode=ctypes.RTLD_GLOBAL)  # older plugins register themselves as they load
+        except Exception as error:
+            raise Refusal("usage", f"Cannot load the plugin {path}: {error}. Build it for this TensorRT.") from error
+        listed = hasattr(library, "getCreators") or hasattr(library, "getPluginCreators")
+        if listed and not self.trt.get_plugin_registry().load_library(path):
+            why = self.errors[-1] if self.errors else "it gave no reason"
+            if "already" not in why:
+                raise Refusal("usage", f"TensorRT refuses the plugin {path}: {why}")
+        return library
+
+    def has_flag(self, flag: str) -> bool:
+        return hasattr(self.trt.BuilderFlag, flag)
+
+    def describe(self) -> Message:
+        config = self.trt.IBuilderConfig
+        targets = getattr(getattr(self.trt, "ComputeCapability", None), "__members__", {})
+        return {
+            "name": self.name,
+            "version": self.trt.__version__,
+            "gpu": find_gpu(),
+            "precision_flags": [flag.lower() for flag in ("FP16", "BF16", "TF32") if self.has_flag(flag)],
+            "has_bf16": hasattr(self.trt.DataType, "BF16"),
+            "targets": [name[2:] for name in targets if name.startswith("SM")],
+            "has_levels": hasattr(config, "builder_optimization_level"),
+            "has_timing_cache": not targets,  # where kernels are chosen at run time, nothing is timed
+        }

@@ -1,0 +1,39 @@
+"""A message is one line of JSON, followed by the raw byte strings whose lengths it lists under "blobs"."""
+
+from __future__ import annotations
+
+import json
+from typing import IO, Any, Dict, Sequence
+
+VERSION = 1
+
+Message = Dict[str, Any]
+
+
+class Refusal(Exception):
+    """A request that cannot be served. `kind` is "usage" or "unavailable"."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+def send(stream: IO[bytes], message: Message, blobs: Sequence[bytes] = ()) -> None:
+    stream.write(json.dumps({**message, "protocol": VERSION, "blobs": [len(blob) for blob in blobs]}).encode() + b"\n")
+    for blob in blobs:
+        stream.write(blob)
+    stream.flush()
+
+
+def receive(stream: IO[bytes]) -> tuple[Message, list[bytes]]:
+    """The next message. Raises EOFError when the other side is gone."""
+    line = stream.readline()
+    if not line.endswith(b"\n"):
+        raise EOFError
+    message = json.loads(line)
+    if message.get("protocol") != VERSION:
+        raise Refusal("unavailable", f"The worker speaks protocol {VERSION}, not {message.get('protocol')}.")
+    blobs = [stream.read(size) for size in message["blobs"]]
+    if [len(blob) for blob in blobs] != message["blobs"]:
+        raise EOFError
+    return message, blobs

@@ -1,0 +1,199 @@
+"""The parent's side of the TensorRT worker. A crash or hang is an answer, after which the worker is replaced."""
+
+import contextlib
+import itertools
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from onnxtrt_debug.backends import process
+from onnxtrt_debug.backends.oracle import Budget, OutOfTime
+from onnxtrt_debug.backends.worker import protocol
+from onnxtrt_debug.backends.worker.library import BACKENDS
+from onnxtrt_debug.backends.worker.protocol import Message
+from onnxtrt_debug.errors import InputError, UnavailableError
+from onnxtrt_debug.report import Backend, Failure
+
+_LAUNCH = Path(protocol.__file__).with_name("launch.py")
+_START_TIMEOUT = 120.0
+
+
+class Lost(Exception):
+    """The worker crashed or hung on a request."""
+
+    def __init__(self, failure: Failure, message: str) -> None:
+        super().__init__(message)
+        self.failure: Failure = failure
+
+
+@dataclass
+class Features:
+    """What the TensorRT in the workers is and can do."""
+
+    name: str
+    version: str
+    gpu: str | None
+    precision_flags: list[str]
+    has_bf16: bool
+    targets: list[str]
+    has_levels: bool
+    has_timing_cache: bool
+    passed_over: list[str] = field(default_factory=list)  # why a preferred TensorRT was not used
+
+    @property
+    def backend(self) -> Backend:
+        return Backend(self.name, self.version, self.gpu)
+
+
+class Worker:
+    def __init__(self, python: str) -> None:
+        try:
+            self.process = process.spawn(
+                [python, str(_LAUNCH)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            )
+        except OSError as error:
+            raise InputError(
+                f"Cannot run {python}: {error.strerror}. Give the path of a Python interpreter."
+            ) from error
+        self.alive = True
+        self.loaded: dict[str, Message] = {}  # the engines that it holds
+
+    def call(self, request: Message, blobs: Sequence[bytes], timeout: float) -> tuple[Message, list[bytes]]:
+        assert self.process.stdin and self.process.stdout
+        with process.deadline(self.process, timeout) as expired:
+            try:
+                protocol.send(self.process.stdin, request, blobs)
+                answer, results = protocol.receive(self.process.stdout)
+            except (EOFError, OSError, ValueError):
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self.process.wait(5)
+                self.close()
+                if expired.is_set():
+                    raise Lost("hang", f"TensorRT gave no answer in {timeout:g} s.") from None
+                raise Lost("crash", f"TensorRT crashed with {process.how_it_ended(self.process.returncode)}.") from None
+        if expired.is_set():
+            self.close()
+        if "refused" in answer:
+            raise (InputError if answer["refused"] == "usage" else UnavailableError)(answer["message"])
+        return answer, results
+
+    def close(self) -> None:
+        if self.alive:
+            self.alive = False
+            process.kill(self.process)
+            self.process.wait()
+            for stream in filter(None, (self.process.stdin, self.process.stdout)):
+                with contextlib.suppress(OSError):
+                    stream.close()
+
+
+class Workers:
+    """Up to `jobs` workers, started when first needed. Use it as a context manager."""
+
+    def __init__(
+        self,
+        scratch: Path,
+        plugins: Sequence[str | Path] = (),
+        timeout: float = 600.0,
+        jobs: int = 1,
+        budget: Budget | None = None,
+        python: str | None = None,
+    ) -> None:
+        for plugin in plugins:
+            if not Path(plugin).is_file():
+                raise InputError(f"The plugin library {plugin} does not exist. Check the path.")
+        self.scratch = scratch
+        self.plugins = [os.path.abspath(plugin) for plugin in plugins]
+        self.timeout, self.jobs = timeout, jobs
+        self.budget = budget or Budget()
+        self.python = python or sys.executable
+        self._features: Features | None = None
+        self._idle: list[Worker] = []
+        self._all: set[Worker] = set()
+        self._lock = threading.RLock()
+        self._numbers = itertools.count()
+        self._closed = False
+
+    def __enter__(self) -> "Workers":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._closed = True
+        for worker in list(self._all):
+            process.kill(worker.process)
+        for worker in list(self._all):
+            worker.close()
+
+    def temporary(self, suffix: str) -> Path:
+        return self.scratch / f"{next(self._numbers)}{suffix}"
+
+    @property
+    def features(self) -> Features:
+        """Starts the first TensorRT that can start here."""
+        with self._lock:
+            reasons: list[str] = []
+            for name in BACKENDS if self._features is None else ():
+                try:
+                    worker, hello = self._start(name)
+                except UnavailableError as error:
+                    reasons += filter(None, [str(error)])
+                    continue
+                self._idle.append(worker)
+                self._features = Features(**hello, passed_over=reasons)
+                break
+            if self._features is None:
+                why = "; ".join(reasons) or "TensorRT is not installed"
+                raise UnavailableError(
+                    f"{why}. On x86-64 Linux or Windows, 'pip install tensorrt-rtx'; it needs no GPU."
+                )
+            return self._features
+
+    def _start(self, backend: str) -> tuple[Worker, Message]:
+        worker = Worker(self.python)
+        self._all.add(worker)
+        request = {"op": "hello", "backend": backend, "plugins": self.plugins, "log": os.devnull}
+        try:
+            if self._closed:
+                raise UnavailableError("The run was stopped.")
+            hello, _ = worker.call(request, (), _START_TIMEOUT)
+        except BaseException as error:
+            worker.close()
+            if not isinstance(error, Lost):
+                raise
+            if self.plugins:
+                raise InputError(
+                    f"{error} It was loading {', '.join(self.plugins)}. Build plugins for this TensorRT."
+                ) from error
+            raise UnavailableError(f"{backend} does not start under {self.python}: {error}") from error
+        return worker, {key: value for key, value in hello.items() if key not in ("protocol", "blobs")}
+
+    @contextlib.contextmanager
+    def borrowed(self) -> Iterator[Worker]:
+        name = self.features.name
+        with self._lock:
+            worker = self._idle.pop() if self._idle else None
+        worker = worker or self._start(name)[0]
+        try:
+            yield worker
+        finally:
+            if worker.alive:
+                self._idle.append(worker)
+            else:
+                self._all.discard(worker)
+
+    def call(
+        self, worker: Worker, request: Message, log: Path, blobs: Sequence[bytes] = ()
+    ) -> tuple[Message, list[bytes]]:
+        allowed = self.budget.allow(self.timeout)
+        try:
+            return worker.call({**request, "log": str(log)}, blobs, allowed)
+        except Lost as lost:
+            if self._closed or (lost.failure == "hang" and allowed < self.timeout):
+                raise OutOfTime from None
+            with log.open("a", encoding="utf-8") as file:
+                file.write(f"\n{lost}\n")
+            raise

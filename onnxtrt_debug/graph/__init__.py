@@ -1,0 +1,1 @@
+"""ONNX alone: loading, indexing, types and shapes, folding, sample inputs and cutting."""

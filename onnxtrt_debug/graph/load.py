@@ -1,0 +1,184 @@
+"""Opens a model file, or says exactly why it is not one."""
+
+import re
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, TensorProto, helper, numpy_helper
+
+from onnxtrt_debug.errors import InputError
+from onnxtrt_debug.graph import walk, weights
+from onnxtrt_debug.graph.index import Graph
+from onnxtrt_debug.graph.wire import LARGE_TENSOR, read_light
+from onnxtrt_debug.text import count, some
+
+SMALL_MODEL = 4 << 20  # with no more bytes of weights than this, every cut carries its own
+
+_EXPORT = "Export it to ONNX first"
+_OTHER_FORMATS = [
+    (rb"version https://git-lfs", "a Git LFS pointer, not the model itself. Fetch the model with 'git lfs pull'"),
+    (rb"PK\x03\x04.*(data\.pkl|constants\.pkl|archive_format)", f"a PyTorch checkpoint. {_EXPORT} (torch.onnx.export)"),
+    (rb"\x80[\x02-\x05]", f"a pickle, such as a PyTorch checkpoint. {_EXPORT} (torch.onnx.export)"),
+    (rb"PK\x03\x04", "a zip archive, perhaps a PyTorch checkpoint. Unpack it, or export it to ONNX"),
+    (rb"[fp]trt|.{4}\{\"description\"", "a TensorRT engine. Give the ONNX model that it was built from"),
+    (rb".{4}\0{4}\{\"", f"a safetensors checkpoint. {_EXPORT}"),
+    (rb".{4}TFL3", f"a TensorFlow Lite model. {_EXPORT}"),
+    (rb".{4}ORTM", "in onnxruntime's own .ort format. Give the ONNX model that it was made from"),
+    (rb"\x89HDF", f"an HDF5 file, such as a Keras model. {_EXPORT}"),
+    (rb"GGUF", f"a GGUF model. {_EXPORT}"),
+    (rb"\x1f\x8b", "compressed with gzip. Unpack it first"),
+    (rb"(?i)\s*<(!doctype|html|\?xml)", "a web page, not a model. Download the model again, from its raw link"),
+]
+
+
+def load(path: str | Path) -> Graph:
+    """The indexed model. Its large weights stay where they are on disk."""
+    path = Path(path)
+    try:
+        model, spans = _read(path)
+        _check_text(model, path)
+        tensors = list(walk.every_tensor(model))
+        _check_external(tensors, path)
+        files = {path.parent / span.location for span in map(weights.span_of, tensors) if span}
+        for position, (offset, length) in spans.items():
+            weights.point(model.graph.initializer[position], weights.Span(path.name, offset, length))
+        _check_sizes(tensors, path)
+        small = sum(map(weights.size, tensors)) <= SMALL_MODEL
+        for tensor in tensors:
+            if tensor.data_location == TensorProto.EXTERNAL and (small or weights.size(tensor) < LARGE_TENSOR):
+                weights.embed(tensor, path.parent)
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename or path}: {error.strerror or error}. Check the path.") from error
+    graph = Graph(model, path.absolute().parent)
+    graph.data_files = files
+    for function in model.functions:
+        if any(
+            graph.function_of(inner) is function for node in function.node for inner in (node, *graph.inner_nodes(node))
+        ):
+            raise InputError(f"{path}: the function {function.name} calls itself, which is a cycle. Export it again.")
+    return graph
+
+
+def share_weights(graph: Graph, target: Path) -> None:
+    """Copies a large model's weights into one file, at which all of its cuts then point."""
+    tensors = list(walk.every_tensor(graph.model))
+    if sum(map(weights.size, tensors)) > SMALL_MODEL:
+        weights.gather(tensors, graph.folder, target)
+    graph.folder = target.parent
+
+
+def check_output(output: Path, model: Path, graph: Graph) -> None:
+    """Refuses to write a model where that would change the one that was read."""
+    targets = [path for path in (output, output.with_name(output.name + ".data")) if path.exists()]
+    if any(target.samefile(source) for target in targets for source in (model, *graph.data_files)):
+        raise InputError(f"Writing {output} would change the input model. Choose another path with -o.")
+    if output.is_dir() or not output.parent.is_dir():
+        raise InputError(f"Cannot write {output}: give a file's path in a folder that exists.")
+
+
+def _read(path: Path) -> tuple[ModelProto, dict[int, tuple[int, int]]]:
+    if path.is_dir():
+        inside = sorted(file.name for file in path.glob("*.onnx"))
+        raise InputError(f"{path} is a folder. Give a model file" + (f", such as {some(inside)}." if inside else "."))
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a regular file. Save the model to disk first.")
+    with path.open("rb") as file:
+        head = file.read(512)
+    if not head:
+        raise InputError(f"{path} is empty. Export or download the model again.")
+    try:
+        model, spans = read_light(path)
+        if model.graph.output:
+            return model, spans
+        if model.graph.node:
+            raise InputError(f"{path} has a graph with no outputs. Export it again.")
+        problem = "holds no ONNX graph: it is truncated, or another kind of file"
+    except EOFError as error:
+        problem = f"is truncated: {error}" if head[0] == 8 else "is not an ONNX model"
+    except (ValueError, DecodeError):
+        problem = "is damaged, or nested too deeply for protobuf" if head[0] == 8 else "is not an ONNX model"
+    for signature, what in _OTHER_FORMATS:
+        if re.match(signature, head, re.DOTALL):
+            raise InputError(f"{path} is {what}.")
+    raise InputError(f"{path} {problem}. Export or download the model again.")
+
+
+def _check_text(model: ModelProto, path: Path) -> None:
+    """Protobuf hands back bytes for a name that is not UTF-8, and nothing downstream could use it."""
+    graph = model.graph
+    named: list[Any] = [*graph.input, *graph.output, *graph.value_info, *graph.initializer, *model.functions]
+    texts = [item.name for item in named] + [opset.domain for opset in model.opset_import]
+    for value in (*graph.input, *graph.output):
+        texts += [dim.dim_param for dim in value.type.tensor_type.shape.dim]
+    for node in walk.every_node(model):
+        texts += (node.name, node.op_type, node.domain, *node.input, *node.output)
+    if bad := [text for text in texts if isinstance(text, bytes)]:
+        raise InputError(f"{path} is damaged: the name {bad[0][:60]!r} is not UTF-8. Export it again.")
+
+
+def _check_external(tensors: list[TensorProto], path: Path) -> None:
+    problems: dict[str, list[str]] = {}
+    sizes: dict[str, int | str] = {}
+    for tensor in tensors:
+        try:
+            span = weights.span_of(tensor)
+        except ValueError:
+            problems.setdefault("an offset or length is not a number", []).append(tensor.name)
+            continue
+        if span is None:
+            continue
+        if span.location not in sizes:
+            sizes[span.location] = _size_of(span.location, path)
+        found = sizes[span.location]
+        if isinstance(found, int) and not 0 <= span.offset <= span.offset + span.length <= found:
+            found = f"is truncated at {found:,} bytes; copy it again"
+        if isinstance(found, str):
+            problems.setdefault(f"'{span.location}' {found}", []).append(tensor.name)
+    if problems:
+        lines = "".join(f"\n  {problem} (needed by {some(names)})" for problem, names in list(problems.items())[:200])
+        raise InputError(f"The external data of {path} cannot be used:{lines}")
+
+
+def _size_of(location: str | bytes, model: Path) -> int | str:
+    """An external file's size, or what is wrong with it."""
+    if isinstance(location, bytes) or "\0" in location:
+        return "is not a file name"
+    outside = "leaves the model's folder; move it beside the model and save the model again"
+    if (
+        PurePosixPath(location).is_absolute()
+        or PureWindowsPath(location).anchor
+        or ".." in PureWindowsPath(location).parts
+    ):
+        return outside
+    file = model.parent / location
+    if not file.is_file():
+        return "is missing; put it beside the model"
+    # A download cache links both files to blobs in one other folder.
+    if not any(file.resolve().is_relative_to(home) for home in (model.parent.resolve(), model.resolve().parent)):
+        return f"is a link that {outside}"
+    with file.open("rb") as data:
+        if data.read(23) == b"version https://git-lfs":
+            return "is a Git LFS pointer; fetch it with 'git lfs pull'"
+    return file.stat().st_size
+
+
+def _check_sizes(tensors: list[TensorProto], path: Path) -> None:
+    if bad := [tensor.name or "a Constant" for tensor in tensors if not _is_whole(tensor)]:
+        what = count(len(bad), "tensor")
+        raise InputError(
+            f"{path} is damaged: the data of {what} does not fit the shape ({some(bad, 8)}). Export it again."
+        )
+
+
+def _is_whole(tensor: TensorProto) -> bool:
+    if tensor.data_type not in helper.get_all_tensor_dtypes() or min(tensor.dims, default=0) < 0:
+        return False
+    span = weights.span_of(tensor)
+    if tensor.data_type != TensorProto.STRING and (span or tensor.HasField("raw_data")):
+        return (span.length if span else len(tensor.raw_data)) == weights.size(tensor)
+    try:
+        numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, OverflowError):
+        return False
+    return True

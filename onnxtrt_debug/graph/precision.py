@@ -1,0 +1,148 @@
+"""Changes the precision of a model by casting, which is how a strongly typed TensorRT is told what to use."""
+
+from collections.abc import Collection, Iterable
+from functools import cache
+from pathlib import Path
+
+import onnx
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from onnxtrt_debug.graph import infer, ops, walk, weights
+from onnxtrt_debug.graph.index import Graph
+
+LOW = {"fp16": TensorProto.FLOAT16, "bf16": TensorProto.BFLOAT16}
+BF16_OPSET = 13  # the first in which Cast takes bfloat16
+
+# A half holds integers exactly only up to 2048, so what counts or positions things is left alone.
+_STAY = ops.QUANTIZERS | ops.SHAPE_READERS | ops.RANDOM | {"Cast", "CastLike", "Constant", "ConstantOfShape", "Range"}
+
+
+def lowered(graph: Graph, precision: str, keep: Collection[str] = ()) -> ModelProto:
+    """The model computing in fp16 or bf16, with its own inputs, outputs and weights.
+
+    The nodes that make a tensor in `keep` stay in float32, as do bodies, functions and shape arithmetic.
+    """
+    sizing = graph.sizing()
+    chosen = {n for n, op in enumerate(graph.ops) if op not in _STAY and n not in sizing and not _makes(graph, n, keep)}
+    return _recast(graph, chosen, TensorProto.FLOAT, LOW[precision], precision)
+
+
+def raised(graph: Graph, low: int, tensors: Collection[str]) -> ModelProto:
+    """A low-precision model in which the nodes that make these tensors compute in float32."""
+    chosen = {n for n, op in enumerate(graph.ops) if _makes(graph, n, tensors) and op not in _STAY - {"Cast"}}
+    return _recast(graph, chosen, low, TensorProto.FLOAT, "fp32")
+
+
+def _makes(graph: Graph, n: int, tensors: Collection[str]) -> bool:
+    return any(name in tensors for name in graph.makes[n])
+
+
+def _recast(graph: Graph, chosen: set[int], old: int, new: int, suffix: str) -> ModelProto:
+    """Has the chosen nodes compute in another type. Casts stand only where they meet the other nodes."""
+    types = {**{value.name: value.type for value in graph.model.graph.value_info}, **infer.infer(graph)}
+    nodes: list[NodeProto] = []
+    twin: dict[str, str] = {}  # a tensor's name in the new type
+    owed: set[str] = set()  # tensors that so far exist only in the new type
+
+    def cast(source: str, target: str, to: int) -> None:
+        nodes.append(helper.make_node("Cast", [source], [target], graph.fresh_name(f"{target}.cast"), to=to))
+
+    def restore(names: Iterable[str]) -> None:
+        for name in names:
+            if name in owed:
+                owed.remove(name)
+                cast(twin[name], name, old)
+
+    for n, source in enumerate(graph.nodes):
+        node = NodeProto()
+        node.CopyFrom(source)
+        inputs, outputs = _positions(node, graph.opset, types, old) if n in chosen else ([], [])
+        if n in chosen and (to := walk.attribute(node, "to")) is not None:
+            outputs = [0] if to.i == old else []
+            to.i = new if to.i == old else to.i
+        for i in inputs:
+            name = node.input[i]
+            if name not in twin:
+                twin[name] = graph.fresh_name(f"{name}.{suffix}")
+                cast(name, twin[name], new)
+            node.input[i] = twin[name]
+        restore(walk.reads(node))
+        for i in outputs:
+            owed.add(name := node.output[i])
+            node.output[i] = twin[name] = graph.fresh_name(f"{name}.{suffix}")
+        nodes.append(node)
+    restore(graph.outputs)
+    model = ModelProto()
+    model.CopyFrom(graph.model)
+    del model.graph.node[:], model.graph.value_info[:]
+    model.graph.node.extend(nodes)
+    return model
+
+
+def _positions(node: NodeProto, opset: int, types: infer.Types, old: int) -> tuple[list[int], list[int]]:
+    """The inputs and outputs of a node that are of the old type, and that its op's definition lets change."""
+    signature = _signature(node.op_type, opset) if node.domain in ("", "ai.onnx") and not walk.bodies(node) else None
+    if signature is None:
+        return [], []
+
+    def free(names: Iterable[str], formals: list[str | None]) -> dict[int, str | None]:
+        typed = [i for i, name in enumerate(names) if formals and infer.elem(types.get(name)) == old]
+        return {i: formal for i in typed if (formal := formals[min(i, len(formals) - 1)]) is not None}
+
+    operands = ops.shape_operands(node)
+    inputs = {i: formal for i, formal in free(node.input, signature[0]).items() if node.input[i] not in operands}
+    return list(inputs), [i for i, formal in free(node.output, signature[1]).items() if formal in inputs.values()]
+
+
+@cache
+def _signature(op: str, opset: int) -> tuple[list[str | None], list[str | None]] | None:
+    """The type variable of each input and output, or None for one that cannot be float16."""
+    try:
+        schema = onnx.defs.get_schema(op, opset)
+    except onnx.defs.SchemaError:
+        return None
+    inputs, outputs = (
+        [f.type_str if "tensor(float16)" in f.types else None for f in formals]
+        for formals in (schema.inputs, schema.outputs)
+    )
+    return inputs, outputs
+
+
+def low_types(model: ModelProto) -> set[int]:
+    """Which of float16 and bfloat16 the model computes in."""
+    used = {tensor.data_type for tensor in walk.every_tensor(model)} | {
+        infer.elem(value.type) for value in model.graph.input
+    }
+    used |= {a.i for node in walk.every_node(model) for a in node.attribute if a.name in ("to", "dtype")}
+    return used.intersection(LOW.values())
+
+
+def widened(source: ModelProto, folder: Path) -> ModelProto:
+    """The model with float32 wherever it has float16 or bfloat16, inputs and outputs included."""
+    low = set(LOW.values())
+    model = ModelProto()
+    model.CopyFrom(source)
+    graphs = [model.graph, *(body for node in walk.every_node(model) for body in walk.bodies(node))]
+    for node in walk.every_node(model):
+        for attribute in node.attribute:
+            if attribute.name in ("to", "dtype", "output_dtype") and attribute.i in low:
+                attribute.i = TensorProto.FLOAT
+    # Large float16 weights stay on disk, behind a Cast.
+    casts = []
+    for tensor in model.graph.initializer:
+        if tensor.data_type == TensorProto.FLOAT16 and tensor.data_location == TensorProto.EXTERNAL:
+            casts.append(helper.make_node("Cast", [f"{tensor.name}.stored"], [tensor.name], to=TensorProto.FLOAT))
+            tensor.name += ".stored"
+    behind = {name for cast in casts for name in (*cast.input, *cast.output)}
+    for tensor in walk.every_tensor(model):
+        if tensor.data_type in low and tensor.name not in behind:
+            tensor.CopyFrom(numpy_helper.from_array(weights.to_array(tensor, folder).astype("float32"), tensor.name))
+    for value in [value for value in model.graph.input if value.name in behind]:
+        model.graph.input.remove(value)
+    for position, cast in enumerate(casts):
+        model.graph.node.insert(position, cast)
+    for graph in graphs:
+        for value in (*graph.input, *graph.output, *graph.value_info):
+            if infer.elem(value.type) in low:
+                value.type.tensor_type.elem_type = TensorProto.FLOAT
+    return model

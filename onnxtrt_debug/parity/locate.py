@@ -1,0 +1,109 @@
+"""Finds every node that makes an engine differ from the reference."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from onnxtrt_debug.backends.oracle import Verdict, ask
+from onnxtrt_debug.graph import infer, ops
+from onnxtrt_debug.graph.cut import Piece
+from onnxtrt_debug.parity.compare import precision_of
+from onnxtrt_debug.parity.oracle import ParityOracle
+from onnxtrt_debug.search import reduce
+from onnxtrt_debug.search.blind import BlindSearch
+from onnxtrt_debug.search.fault import Fault, Reproducer
+from onnxtrt_debug.search.identity import identity
+from onnxtrt_debug.search.partition import Part, Split
+
+_LARGEST_HALF = float(np.finfo(np.float16).max)
+_SENSITIVE = ("Softmax", "Normalization", "Reduce", "Pow", "Sqrt", "Div", "Exp", "Log", "CumSum", "Reciprocal")
+_MOST_TRIES = 120  # builds spent on making the float32 set smaller
+
+Tell = Callable[[Fault, ParityOracle], None]
+
+
+def locate(oracle: ParityOracle, part: Part, verdict: Verdict, tell: Tell) -> list[int] | None:
+    """Tells of the faults in a segment that failed. Returns the nodes to keep in float32, if that alone cures it."""
+    graph, edges = oracle.truth.graph, oracle.truth.edges
+    nodes = [n for n in part.piece.nodes if graph.ops[n] != "Constant"]
+    low = precision_of(part.piece.model, oracle.subject.precision) in ("fp16", "bf16") and verdict.failure == "mismatch"
+    exact = _keeping(oracle, nodes) if low else oracle
+    split = Split(graph, edges, dict.fromkeys(graph.random, "random"))
+    search = BlindSearch(split, exact, lambda fault: tell(fault, exact))
+    search.run(nodes)
+    if not low or any(not fault.nodes for fault in search.faults.values()):
+        return None
+    # What remains is right in float32, so the precision is to blame if it is still wrong.
+    rest = [n for n in nodes if n not in split.outside and n not in search.skipped]
+    piece = part.piece if rest == nodes else split.cutter(search.skipped).piece(set(rest))
+    if not rest or (verdict := ask(oracle, piece)).failure != "mismatch":
+        return None
+    kept = _blame_precision(oracle, split, piece, rest, verdict, tell)
+    return None if search.faults else kept
+
+
+def _keeping(oracle: ParityOracle, nodes: list[int]) -> ParityOracle:
+    tensors = frozenset(name for n in nodes for name in oracle.truth.graph.makes[n])
+    return replace(oracle, subject=oracle.subject.in_float32(tensors), outcomes={})
+
+
+def _blame_precision(
+    oracle: ParityOracle, split: Split, piece: Piece, nodes: list[int], verdict: Verdict, tell: Tell
+) -> list[int]:
+    graph, edges = split.graph, split.edges
+    touched = dict.fromkeys(name for n in nodes for name in (*graph.reads[n], *graph.makes[n]))
+    floats = [name for name in touched if infer.elem(edges.known(name)) in ops.FLOATS]
+    in_half = precision_of(piece.model, oracle.subject.precision) == "fp16"
+    huge = {name: peak for name, peak in oracle.truth.peaks(floats).items() if in_half and peak > _LARGEST_HALF}
+    overflowing = [n for n in nodes if huge.keys() & {*graph.reads[n], *graph.makes[n]}]
+    kept = _fewest_in_float32(oracle, piece, nodes, overflowing)
+
+    def is_origin(n: int) -> bool:
+        makers = (graph.producer.get(name) for name in graph.reads[n] if name in huge)
+        return n in overflowing and not any(maker in kept for maker in makers)
+
+    origins = [n for n in kept if is_origin(n)]
+    inexact = [n for n in kept if n not in overflowing and graph.ops[n] != "Cast"]
+    for cause, culprits in (("fp16-overflow", origins), ("precision-loss", inexact if origins or inexact else kept)):
+        if not culprits:
+            continue
+        cutter = split.cutter()
+        candidates = (cutter.piece(set(chosen)) for chosen in (culprits[:1], culprits, kept))
+        shown = next((small for small in candidates if ask(oracle, small).failure == "mismatch"), piece)
+        told = ask(oracle, shown)
+        reproducer = Reproducer(shown, oracle.judged(shown), told, minimal=graph.working(shown.nodes) == 1)
+        fault = Fault(identity(graph, verdict), cause, told.message, reproducer, {n: [] for n in culprits})
+        if cause == "fp16-overflow":
+            fault.context = set(kept).intersection(overflowing).difference(culprits)
+            peak = max(huge.get(name, 0) for n in culprits for name in (*graph.reads[n], *graph.makes[n]))
+            fault.notes.append(f"In float32 the values reach {peak:.3g}.")
+        tell(fault, oracle)
+    return kept
+
+
+class _Enough(Exception):
+    pass
+
+
+def _fewest_in_float32(oracle: ParityOracle, piece: Piece, nodes: list[int], overflowing: list[int]) -> list[int]:
+    """A small set of nodes that restores parity: 1-minimal, unless that takes too many builds."""
+    graph = oracle.truth.graph
+    first = set(overflowing)
+    likely = sorted(nodes, key=lambda n: (n not in first, not any(word in graph.ops[n] for word in _SENSITIVE)))
+    tried: dict[frozenset[int], bool] = {frozenset(): False, frozenset(nodes): True}
+
+    def cures(subsets: list[list[int]]) -> list[bool]:
+        for subset in map(frozenset, subsets):
+            if subset not in tried:
+                if len(tried) > _MOST_TRIES:
+                    raise _Enough
+                tried[subset] = ask(_keeping(oracle, list(subset)), piece).passed
+        return [tried[frozenset(subset)] for subset in subsets]
+
+    try:
+        likely = overflowing if cures([overflowing])[0] else likely
+        return sorted(reduce.one_minimal(reduce.partners([], likely, cures), cures))
+    except _Enough:
+        smallest = min((subset for subset, cured in tried.items() if cured), key=len)
+        return sorted(smallest)

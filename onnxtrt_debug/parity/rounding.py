@@ -1,0 +1,120 @@
+"""Tells rounding from a fault.
+
+A quantizer, an ArgMax or a threshold turns an error in the last digit into a whole step. To see whether that
+explains a difference, the reference is run again with noise of rounding's size: if it then differs from itself
+about as much, the difference proves nothing.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from onnxtrt_debug.graph import infer, ops, walk
+from onnxtrt_debug.graph.index import Graph
+from onnxtrt_debug.graph.runtime import CannotRun, Session, Values
+from onnxtrt_debug.parity.compare import Tolerance, is_inexact, numbers, shape_of, wrong
+
+_TIES = frozenset({"ArgMax", "ArgMin", "TopK", "Hardmax", "NonMaxSuppression"})
+_STEPS = _TIES | {
+    "QuantizeLinear",
+    "DynamicQuantizeLinear",
+    "Round",
+    "Floor",
+    "Ceil",
+    "Sign",
+    "ThresholdedRelu",
+    "Shrink",
+}
+_STEPS |= {"Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "Mod"}
+_DRAWS = 8
+_MARGIN = 2.0
+
+
+def step_inputs(graph: Graph, types: infer.Types) -> Iterator[tuple[int, int]]:
+    """The node and position of each float input at which a small change can make a large one."""
+    variable = {*graph.inputs, *(name for n in graph.downstream(graph.inputs) for name in graph.makes[n])}
+    for n, node in enumerate(graph.nodes):
+        to = walk.attribute(node, "to") if graph.ops[n] == "Cast" else None
+        if graph.ops[n] in _STEPS or (to is not None and to.i not in ops.FLOATS):
+            for i, name in enumerate(node.input[: 1 if "Quantize" in node.op_type else 2]):
+                if name in variable and infer.elem(types.get(name)) == TensorProto.FLOAT:
+                    yield n, i
+
+
+def explains(
+    model: ModelProto,
+    folder: Path,
+    truth: Values,
+    got: Values,
+    names: list[str],
+    tolerance: Tolerance,
+    in_products: bool,
+) -> bool:
+    """Whether rounding explains how these outputs differ. `model` is in float32, and `truth` holds its inputs too."""
+    noisy = _with_noise(Graph(model, folder), tolerance.noise, in_products) if tolerance.noise else None
+    if noisy is None:
+        return False
+    try:
+        session = Session(noisy, folder)
+        draws = [session.run(truth) for _ in range(_DRAWS)]
+    except CannotRun:
+        return False
+    return all(_within(got[name], truth[name], [draw[name] for draw in draws], tolerance) for name in names)
+
+
+def _within(got: object, want: object, draws: list[object], tolerance: Tolerance) -> bool:
+    alike = [draw for draw in draws if shape_of(draw) == shape_of(want)]
+    if shape_of(got) != shape_of(want):
+        spread = max(abs(np.size(numbers(draw)) - np.size(numbers(want))) for draw in draws)
+        return 0 < abs(np.size(numbers(got)) - np.size(numbers(want))) <= _MARGIN * spread
+    if not alike:
+        return True
+    if not is_inexact(want):
+        return bool(
+            wrong(got, want, tolerance).sum() <= _MARGIN * max(wrong(draw, want, tolerance).sum() for draw in alike)
+        )
+    finite = np.isfinite(numbers(want))
+
+    def distance(value: object) -> float:
+        with np.errstate(all="ignore"):
+            return float(np.linalg.norm((numbers(value) - numbers(want))[finite]))
+
+    same_oddities = not wrong(got, want, tolerance)[np.atleast_1d(~finite)].any()
+    return same_oddities and distance(got) <= _MARGIN * max(filter(np.isfinite, map(distance, alike)), default=0.0)
+
+
+def _with_noise(graph: Graph, size: float, in_products: bool) -> ModelProto | None:
+    types = infer.infer(graph)
+    spots = set(step_inputs(graph, types))
+    products = (n for n, op in enumerate(graph.ops) if in_products and op in ops.DEVICE_ONLY and graph.reads[n])
+    spots |= {(n, 0) for n in products if infer.elem(types.get(graph.nodes[n].input[0])) == TensorProto.FLOAT}
+    if not spots:
+        return None
+    nodes: list[NodeProto] = []
+
+    def add(op: str, *inputs: str, **attributes: object) -> str:
+        nodes.append(helper.make_node(op, inputs, [graph.fresh_name(f"noise{len(nodes)}")], **attributes))  # type: ignore[arg-type]
+        return str(nodes[-1].output[0])
+
+    for n, source in enumerate(graph.nodes):
+        node = NodeProto()
+        node.CopyFrom(source)
+        for i in (i for i in (0, 1) if (n, i) in spots):
+            x = node.input[i]
+            # A sum's error follows the size of its terms, not its own; but an exact zero stays one, unless it is a tie.
+            magnitude = add(
+                "Min", add("Abs", x), add("Constant", value=numpy_helper.from_array(np.array(1e4, np.float32)))
+            )
+            typical = add("ReduceMean", magnitude, keepdims=0)
+            if graph.ops[n] not in _TIES:
+                typical = add("Mul", typical, add("Sign", magnitude))
+            scale = add("Add", magnitude, typical) if graph.ops[n] not in ops.DEVICE_ONLY else magnitude
+            node.input[i] = add("Add", x, add("Mul", scale, add("RandomUniformLike", x, low=-size, high=size)))
+        nodes.append(node)
+    model = ModelProto()
+    model.CopyFrom(graph.model)
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    return model

@@ -1,0 +1,63 @@
+"""The true value of any tensor: what onnxruntime computes for it, in float32, from the model's sample inputs."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from onnx import ModelProto, TensorProto
+
+from onnxtrt_debug.graph import precision
+from onnxtrt_debug.graph.cut import cut
+from onnxtrt_debug.graph.edges import Edges
+from onnxtrt_debug.graph.index import Graph
+from onnxtrt_debug.graph.runtime import CannotRun, Session, Values
+
+
+class Truth:
+    def __init__(self, graph: Graph, edges: Edges, samples: Iterable[Values]) -> None:
+        """Keeps the samples that the model runs on; `refused` says why it does not run on the others."""
+        self.graph, self.edges = graph, edges
+        self.samples: list[Values] = []
+        self.refused: list[str] = []
+        session = self._session(graph.outputs)
+        for sample in samples:
+            try:
+                session.run(wide(sample))
+                self.samples.append(sample)
+            except CannotRun as error:
+                self.refused.append(str(error))
+        if not self.samples:
+            raise CannotRun(self.refused[0])
+
+    def _session(self, names: Iterable[str]) -> Session:
+        graph = self.graph
+        computed = [name for name in dict.fromkeys(names) if name not in graph.inputs] or list(graph.outputs)
+        piece = cut(graph, graph.upstream(computed), computed, self.edges.input_type, lambda name: None)
+        return Session(in_float32(piece.model, graph), graph.folder)
+
+    def of(self, names: Iterable[str]) -> list[Values]:
+        """For each sample, the model's inputs and these tensors."""
+        session = self._session(names)
+        return [{**wide(sample), **session.run(wide(sample))} for sample in self.samples]
+
+    def peaks(self, names: list[str]) -> dict[str, float]:
+        """The largest finite magnitude of each tensor."""
+        peaks = dict.fromkeys(names, 0.0)
+        session = self._session(names)
+        for sample in self.samples:
+            for name, value in {**wide(sample), **session.run(wide(sample))}.items():
+                if name in peaks and isinstance(value, np.ndarray) and value.dtype.kind == "f":
+                    peaks[name] = max(peaks[name], float(np.abs(value[np.isfinite(value)]).max(initial=0)))
+        return peaks
+
+
+def in_float32(model: ModelProto, graph: Graph) -> ModelProto:
+    return precision.widened(model, graph.folder) if precision.low_types(model) else model
+
+
+def wide(values: Values) -> Values:
+    """Float16 and bfloat16 arrays as float32."""
+    low = {TensorProto.DataType.Name(kind).lower() for kind in precision.LOW.values()}
+    return {
+        name: v.astype(np.float32) if isinstance(v, np.ndarray) and v.dtype.name in low else v
+        for name, v in values.items()
+    }

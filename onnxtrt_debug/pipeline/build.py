@@ -1,0 +1,85 @@
+"""Builds engines: all or some segments of an earlier run, or a whole model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from onnxtrt_debug.backends.oracle import Budget, OutOfTime
+from onnxtrt_debug.backends.settings import Config
+from onnxtrt_debug.errors import InputError
+from onnxtrt_debug.options import Options
+from onnxtrt_debug.pipeline.building import build_all, record
+from onnxtrt_debug.pipeline.findings import Findings
+from onnxtrt_debug.pipeline.folder import default_folder
+from onnxtrt_debug.pipeline.job import Job, Listener, reporting, running
+from onnxtrt_debug.pipeline.loaded import Loaded
+from onnxtrt_debug.pipeline.segments import write_segments
+from onnxtrt_debug.pipeline.stored import chooser, forget, reopen
+from onnxtrt_debug.report import Report
+from onnxtrt_debug.search.partition import Part, Split
+
+
+def build(
+    target: str | Path,
+    output: str | Path | None = None,
+    options: Options | None = None,
+    listener: Listener | None = None,
+    *,
+    segments: Sequence[str] = (),
+) -> Report:
+    """Builds the segments of the folder `target` (those that match `segments`, if given), or the model `target` whole."""
+    target, options = Path(target), options or Options()
+    budget, config = Budget(options.time_budget), Config(options)
+    if target.is_dir():
+        loaded, report, parts = reopen(target, output, options, config, "build")
+        chosen = chooser(report, segments)
+    elif segments:
+        raise InputError("--segment applies to a folder that bisect made. A model is built whole.")
+    else:
+        loaded = Loaded.open(target, options, config.shapes)
+        report, parts, chosen = loaded.new_report("build"), [], lambda segment: True
+    with running(
+        options, config, loaded, report, target if parts else Path(output or default_folder(target)), budget, listener
+    ) as job:
+        job.start_tensorrt()
+        job.check_options()
+        loaded.sampler.settle()
+        parts = parts or as_one_segment(job)
+        with reporting(job):
+            entries = [
+                (p, s, config.settings(s.name))
+                for p, s in zip(parts, report.segments, strict=True)
+                if p.tensorrt and chosen(s)
+            ]
+            names = {segment.name for _, segment, _ in entries}
+            forget(job, lambda finding: finding.command == "build" and finding.segment in names)
+            report.chain = None
+            report.mark("run", "skipped", "the engines were built anew; run verify")
+            report.mark("build", "incomplete")
+            try:
+                verdicts = build_all(job, entries)
+            except OutOfTime:
+                job.doubt("time-budget", "The time budget ended first. The same command goes on from here.")
+                return report
+            findings = Findings(job)
+            for (part, segment, settings), verdict in zip(entries, verdicts, strict=True):
+                record(job, part, segment, settings, verdict, findings)
+            failed = any(finding.stage == "build" or finding.command == "build" for finding in report.findings)
+            waiting = any(segment.target == "tensorrt" and not segment.engine for segment in report.segments)
+            report.mark(
+                "build",
+                "failed" if failed else "passed",
+                "only some segments were built" if waiting and not failed else None,
+            )
+    return report
+
+
+def as_one_segment(job: Job, also_reads: Sequence[Path] = ()) -> list[Part]:
+    """Starts the folder anew with the whole model as its only segment."""
+    loaded = job.loaded
+    job.take_in_model(also_reads)
+    loaded.note_profile(job.report)
+    job.report.mark("parse", "skipped", "only bisect searches")
+    split = Split(loaded.graph, loaded.edges)
+    parts = split.parts()
+    write_segments(job, split, parts, {})
+    return parts

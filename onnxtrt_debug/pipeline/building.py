@@ -1,0 +1,198 @@
+"""The build stage: finds what the builder refuses, and builds each segment's engine."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from onnxtrt_debug.backends.engines import RunFailed
+from onnxtrt_debug.backends.oracle import Verdict, ask, in_parallel
+from onnxtrt_debug.backends.settings import Settings
+from onnxtrt_debug.backends.tensorrt import TensorRT
+from onnxtrt_debug.graph import walk, weights
+from onnxtrt_debug.graph.cut import Piece
+from onnxtrt_debug.graph.edges import Edges, Range, Ranges
+from onnxtrt_debug.pipeline.findings import Findings
+from onnxtrt_debug.pipeline.job import Job
+from onnxtrt_debug.pipeline.segments import CUT_MADE, parsed_parts, write_segments
+from onnxtrt_debug.report import ENDS, Build, Notice, Segment
+from onnxtrt_debug.search.blind import BlindSearch
+from onnxtrt_debug.search.fault import Fault, Reproducer
+from onnxtrt_debug.search.identity import cause_of, identity
+from onnxtrt_debug.search.partition import Part, Split
+from onnxtrt_debug.text import count
+
+_ABOUT_SIZES = frozenset({"shape-mismatch", "profile-invalid", "profile-missing"})
+_WHATEVER_THE_SIZES = frozenset({"no-implementation", "if-branch-mismatch", "unsupported-op"})
+_HEADROOM = 4  # how far an engine's profile reaches beyond the data-dependent sizes that were seen
+
+
+def search_and_build(job: Job, split: Split, findings: Findings) -> list[Part]:
+    common = job.config.common
+    job.say("looking for what the builder refuses")
+    if split.outside:
+        split.edges.refine()
+    search = _search(job, split, common, findings.teller(common))
+    search.whole = job.builder(common, keep_engines=not split.outside)
+    search.run()
+    stuck = any(not fault.nodes for fault in search.faults.values())
+    while True:
+        parts, verdicts = parsed_parts(job, split)
+        write_segments(job, split, parts, verdicts)
+        chosen = [
+            (part, segment, job.config.settings(segment.name))
+            for part, segment in zip(parts, job.report.segments, strict=True)
+        ]
+        chosen = [entry for entry in chosen if entry[0].tensorrt]
+        built = build_all(job, chosen)
+        before = (len(split.outside), len(split.apart))
+        for (part, _, settings), verdict in zip(chosen, built, strict=True):
+            if not verdict.passed and not stuck:
+                _mend(job, split, part, settings, findings)
+        if before == (len(split.outside), len(split.apart)):
+            break
+    for (part, segment, settings), verdict in zip(chosen, built, strict=True):
+        record(job, part, segment, settings, verdict, None if stuck else findings)
+    return parts
+
+
+def _mend(job: Job, split: Split, part: Part, settings: Settings, findings: Findings) -> None:
+    """A segment fails although its nodes built together: its own options are to blame, or else its cuts are."""
+    job.say("looking into a segment that does not build")
+    own_options = settings != job.config.common or settings.profiles != job.config.common.profiles
+    known = set(split.outside)
+    search = _search(job, split, settings, findings.teller(settings) if own_options else lambda fault: None)
+    search.run(part.piece.nodes)
+    moved = search.excused if own_options else search.excused | (split.outside.keys() - known)
+    split.outside.update(dict.fromkeys(moved, CUT_MADE))
+
+
+def _search(job: Job, split: Split, settings: Settings, tell: Callable[[Fault], None]) -> BlindSearch:
+    builder = job.builder(settings)
+    return BlindSearch(split, builder, tell, excuse=lambda fault, group: _excuse(job, split, builder, fault, group))
+
+
+def _excuse(job: Job, split: Split, builder: TensorRT, fault: Fault, group: list[int]) -> bool:
+    """Whether a failure is down to shapes that we made up. Also tells a profile's fault from a node's."""
+    graph, edges = split.graph, split.edges
+    piece = fault.reproducer.piece
+    notices = [Notice(fault.message, walk.label(graph.nodes[max(group)]))]
+    if edges.guessed.intersection(piece.inputs) and fault.cause not in _WHATEVER_THE_SIZES:
+        job.doubt("unjudged", "Some nodes fail on guessed shapes and were not judged; give --cut-shapes.", *notices)
+        return True
+    if fault.cause not in _ABOUT_SIZES or not fault.reproducer.verdict.profile:
+        return False
+    if edges.sampler.defaulted:
+        job.doubt("profile-missing", "Some nodes do not build with the default shapes; give the real ones.", *notices)
+        return True
+    works = [end for end in ENDS if ask(_pinned(builder, end), piece).passed]
+    if len(works) == len(ENDS) and any(name in graph.producer for name in piece.inputs) and not edges.opaque:
+        return True  # each real size builds; only our range around them holds sizes that do not go together
+    if works:
+        fault.cause = "profile-invalid"
+        fault.notes.append(
+            f"It builds at the profile's {' and '.join(works)} shapes alone, so the profile asks for sizes that this node cannot take."
+        )
+    return False
+
+
+def _with_ranges(builder: TensorRT, change: Callable[[str, Range], Range]) -> TensorRT:
+    def ranges_of(piece: Piece) -> list[dict[str, Ranges]]:
+        assert builder.ranges_of
+        return [
+            {
+                name: Ranges(r.shape and change(name, r.shape), r.values and change(name, r.values))
+                for name, r in profile.items()
+            }
+            for profile in builder.ranges_of(piece)
+        ]
+
+    return replace(builder, ranges_of=ranges_of)
+
+
+def _pinned(builder: TensorRT, end: str) -> TensorRT:
+    return _with_ranges(builder, lambda name, ends: dict.fromkeys(ENDS, ends[end]))
+
+
+def _widened(builder: TensorRT, edges: Edges, from_zero: bool) -> TensorRT:
+    """With room for other data than the samples, in the sizes that depend on data."""
+
+    def widen(name: str, ends: Range) -> Range:
+        free = edges.data_dependent_axes(name, len(ends["opt"]))
+        free = [i for i in free if from_zero or ends["min"][i] != ends["max"][i]]
+        low = [0 if from_zero and i in free else size for i, size in enumerate(ends["min"])]
+        high = [_HEADROOM * max(size, 16) if i in free else size for i, size in enumerate(ends["max"])]
+        return {"min": low, "opt": ends["opt"], "max": high}
+
+    return _with_ranges(builder, widen)
+
+
+def build_all(job: Job, chosen: Sequence[tuple[Part, Segment, Settings]]) -> list[Verdict]:
+    job.say(f"building {count(len(chosen), 'engine')}")
+    edges = job.loaded.edges
+    attempts = []
+    for part, _, settings in chosen:
+        builder = job.builder(settings, keep_engines=True)
+        roomy = any(name in edges.data_dependent for name in part.piece.inputs)
+        builders = [_widened(builder, edges, True), _widened(builder, edges, False)] if roomy else []
+        attempts.append([each.prepare(part.piece) for each in (*builders, builder)])
+
+    def first_that_builds(probes: list[Callable[[bool], Verdict]]) -> Verdict:
+        for probe in probes:
+            if (verdict := probe(False)).passed:
+                break
+        return verdict
+
+    return in_parallel(first_that_builds, attempts, job.workers.jobs)
+
+
+def record(
+    job: Job, part: Part, segment: Segment, settings: Settings, verdict: Verdict, findings: Findings | None
+) -> None:
+    """Puts a segment's engine in the folder, or reports that it has none."""
+    graph, features = job.loaded.graph, job.workers.features
+    model = job.builder(settings).judged(part.piece)
+    stem = f"engines/{segment.name}"
+    for suffix in ("engine", "onnx", "layers.json"):
+        job.folder.file(f"{stem}.{suffix}").unlink(missing_ok=True)
+    segment.engine = segment.build = segment.parity = None
+    segment.profile = verdict.profile
+    if verdict.engine is None:
+        if findings:
+            note = (
+                f"Segment {segment.name} does not build."
+                + " Run bisect with the same options to find the nodes." * (job.report.command == "build")
+            )
+            reproducer = Reproducer(part.piece, model, verdict, minimal=False)
+            findings.add(
+                Fault(identity(graph, verdict), cause_of(verdict), verdict.message, reproducer, notes=[note]),
+                settings,
+                segment=segment.name,
+            )
+        return
+    source = segment.path
+    if model is not part.piece.model:  # what trtexec must be given for the same engine
+        weights.save(model, graph.folder, job.folder.file(source := f"{stem}.onnx"))
+    segment.engine = job.keep(verdict.engine, f"{stem}.engine")
+    segment.build = Build(
+        options=settings.recorded(),
+        seconds=round(verdict.seconds, 3),
+        size=Path(verdict.engine).stat().st_size,
+        cached=verdict.cached,
+        log=job.keep(verdict.log, f"logs/{segment.name}.build.log"),
+        layers=job.folder.write(f"{stem}.layers.json", _layers(job, verdict).encode()),
+        command=replace(settings, by_casting=settings.casts(features)).command(
+            bool(features.targets), source, segment.engine, verdict.profiles, job.workers.plugins
+        ),
+        more_profiles=verdict.profiles[1:],
+    )
+
+
+def _layers(job: Job, verdict: Verdict) -> str:
+    """The engine's own account of its layers where it can be loaded; otherwise the network's."""
+    assert verdict.engine is not None
+    if job.engines.why_not is None:
+        try:
+            return str(job.engines.describe(Path(verdict.engine))["layers"])
+        except RunFailed:  # built for another GPU
+            pass
+    return verdict.layers

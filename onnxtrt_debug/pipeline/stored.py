@@ -1,0 +1,68 @@
+"""Opens the folder of an earlier run for more work."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from onnxtrt_debug.backends.settings import Config, matches
+from onnxtrt_debug.errors import InputError
+from onnxtrt_debug.graph.cut import Piece
+from onnxtrt_debug.graph.load import load
+from onnxtrt_debug.options import Options
+from onnxtrt_debug.pipeline.folder import inside
+from onnxtrt_debug.pipeline.job import Job
+from onnxtrt_debug.pipeline.loaded import Loaded
+from onnxtrt_debug.report import Finding, Report, Segment
+from onnxtrt_debug.search.partition import Part
+from onnxtrt_debug.text import some
+
+
+def reopen(
+    folder: Path, output: str | Path | None, options: Options, config: Config, command: str
+) -> tuple[Loaded, Report, list[Part]]:
+    if output is not None:
+        raise InputError(f"-o applies to a model; results for {folder} are written into it. Leave -o out.")
+    report = Report.load(folder)
+    if report.model.path is None or not report.segments:
+        raise InputError(f"{folder} has no segments. Run bisect to its end first.")
+    if unmatched := config.unmatched(names := [segment.name for segment in report.segments]):
+        raise InputError(f"{options.config}: no segment matches '{unmatched[0]}'. There are: {some(names, 12)}.")
+    if report.model.inputs and not options.inputs:
+        options = replace(options, inputs=inside(folder, report.model.inputs))
+    loaded = Loaded.open(inside(folder, report.model.path), options, config.shapes, report.model.profile)
+    if any(warning.id == "shape-defaulted" for warning in report.warnings) and not config.shapes and not options.inputs:
+        loaded.sampler.reopen_defaults(
+            [d.text for w in report.warnings if w.id == "shape-defaulted" for d in w.details]
+        )
+    report.command = command
+    return loaded, report, [_part(loaded, folder, segment) for segment in report.segments]
+
+
+def _part(loaded: Loaded, folder: Path, segment: Segment) -> Part:
+    own = load(inside(folder, segment.path))
+    producer = loaded.graph.producer
+    if strange := [
+        name for name in (*own.inputs, *own.producer) if name not in producer and name not in loaded.graph.inputs
+    ]:
+        raise InputError(
+            f"{segment.path} was changed: the model has no '{strange[0]}'. Run bisect on the changed file itself."
+        )
+    nodes = sorted({producer[name] for name in own.producer})
+    return Part(
+        segment.target == "tensorrt", nodes, Piece(tuple(nodes), tuple(own.inputs), tuple(own.outputs), own.model)
+    )
+
+
+def chooser(report: Report, patterns: Sequence[str]) -> Callable[[Segment], bool]:
+    names = [segment.name for segment in report.segments if segment.target == "tensorrt"]
+    for pattern in patterns:
+        if not any(matches(name, pattern) for name in names):
+            raise InputError(f"--segment '{pattern}' matches no TensorRT segment. There are: {some(names, 12)}.")
+    return lambda segment: not patterns or any(matches(segment.name, pattern) for pattern in patterns)
+
+
+def forget(job: Job, outdated: Callable[[Finding], bool]) -> None:
+    for finding in [finding for finding in job.report.findings if outdated(finding)]:
+        job.report.findings.remove(finding)
+        for relative in filter(None, (finding.reproducer, finding.log, finding.inputs)):
+            job.folder.file(relative).unlink(missing_ok=True)

@@ -1,0 +1,126 @@
+"""Runs engines against onnxruntime, and finds the nodes behind any difference."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from onnxtrt_debug.backends.engines import RunFailed
+from onnxtrt_debug.backends.oracle import Budget, OutOfTime
+from onnxtrt_debug.backends.settings import Config, Settings
+from onnxtrt_debug.errors import InputError, UnavailableError
+from onnxtrt_debug.graph.samples import Sampler
+from onnxtrt_debug.options import Options
+from onnxtrt_debug.pipeline.bisect import run_bisect
+from onnxtrt_debug.pipeline.build import as_one_segment
+from onnxtrt_debug.pipeline.building import build_all, record
+from onnxtrt_debug.pipeline.comparing import compare_all
+from onnxtrt_debug.pipeline.findings import Findings
+from onnxtrt_debug.pipeline.folder import default_folder
+from onnxtrt_debug.pipeline.job import Job, Listener, reporting, running
+from onnxtrt_debug.pipeline.loaded import Loaded
+from onnxtrt_debug.pipeline.stored import chooser, forget, reopen
+from onnxtrt_debug.report import ENDS, Report, Segment
+from onnxtrt_debug.search.partition import Part
+from onnxtrt_debug.text import some
+
+
+def verify(
+    target: str | Path,
+    output: str | Path | None = None,
+    options: Options | None = None,
+    listener: Listener | None = None,
+    *,
+    segments: Sequence[str] = (),
+    engine: str | Path | None = None,
+) -> Report:
+    """Checks the engines of the folder `target`, or of the model `target`: ones built now, or the user's `engine`.
+
+    Raises UnavailableError where no engine can run.
+    """
+    target, options = Path(target), options or Options()
+    if engine is not None and (target.is_dir() or not Path(engine).is_file()):
+        raise InputError("--engine needs an engine file that exists, and the model that it was built from.")
+    if segments and not target.is_dir():
+        raise InputError("--segment applies to a folder that bisect made.")
+    if engine is None and not target.is_dir():
+        return run_bisect(target, output, replace(options, until="run"), listener, "verify")
+    budget, config = Budget(options.time_budget), Config(options)
+    if engine is None:
+        loaded, report, parts = reopen(target, output, options, config, "verify")
+    else:
+        loaded = Loaded.open(target, options, config.shapes)
+        report, parts = loaded.new_report("verify"), []
+    chosen = chooser(report, segments)
+    with running(
+        options, config, loaded, report, target if parts else Path(output or default_folder(target)), budget, listener
+    ) as job:
+        built_with = report.backend
+        job.start_tensorrt()
+        job.check_options()
+        job.need_gpu()
+        if engine is not None:
+            parts = _adopt(job, Path(engine).absolute())
+        loaded.sampler.settle()
+        with reporting(job):
+            forget(job, lambda finding: finding.stage == "run" or finding.command == "verify")
+            entries = [(part, s, _settings_of(config, s)) for part, s in zip(parts, report.segments, strict=True)]
+            findings = Findings(job)
+            moved = built_with is not None and built_with != report.backend
+            stale = [
+                e
+                for e in entries
+                if engine is None and e[0].tensorrt and chosen(e[1]) and (moved or _is_stale(job, *e[1:]))
+            ]
+            try:
+                for (part, segment, settings), verdict in zip(
+                    stale, build_all(job, stale) if stale else [], strict=True
+                ):
+                    record(job, part, segment, settings, verdict, findings)
+                compare_all(job, loaded.graph, entries, findings, chosen)
+            except OutOfTime:
+                job.doubt("time-budget", "The time budget ended first: there may be more culprits.")
+            job.doubts |= report.stages.get("run") == "skipped"
+    return report
+
+
+def _recorded(segment: Segment) -> Settings:
+    return Settings.restored(segment.build.options if segment.build else {})
+
+
+def _settings_of(config: Config, segment: Segment) -> Settings:
+    """The options that the segment was built with, under any that are given now."""
+    return config.settings(segment.name, _recorded(segment))
+
+
+def _is_stale(job: Job, segment: Segment, settings: Settings) -> bool:
+    missing = not segment.engine or not job.folder.file(segment.engine).is_file()
+    return missing or settings != _recorded(segment) or bool(settings.profiles)
+
+
+def _adopt(job: Job, engine: Path) -> list[Part]:
+    """Makes the user's engine that of a single segment, and takes from it the shapes that were not given."""
+    loaded, graph = job.loaded, job.loaded.graph
+    try:
+        tensors = job.engines.describe(engine)["tensors"]
+    except RunFailed as error:
+        raise UnavailableError(
+            f"{engine} does not load here: {error} An engine needs the TensorRT and GPU that it was built for."
+        ) from error
+    inputs = {tensor["name"]: tensor for tensor in tensors if tensor["input"]}
+    strange = [name for name in inputs if name not in graph.inputs]
+    strange += [name for name in graph.outputs if all(name != tensor["name"] for tensor in tensors)]
+    if strange:
+        raise InputError(f"{engine} was not built from this model: they do not share {some(strange)}.")
+    sampler = loaded.sampler
+    ranges = {
+        name: (inputs[name]["ranges"] or [[inputs[name]["shape"]] * 3])[0]
+        for name in sampler.defaulted
+        if name in inputs
+    }
+    own = {name: dict(zip(ENDS, ends, strict=True)) for name, ends in ranges.items()}
+    loaded.edges.sampler = Sampler(graph, sampler.types, {**own, **sampler.given}, sampler.saved)
+    parts = as_one_segment(job, also_reads=[engine])
+    segment = job.report.segments[0]
+    segment.engine = job.folder.write(f"engines/{segment.name}.engine", engine.read_bytes())
+    job.report.mark("build", "skipped", "the engine was given")
+    return parts

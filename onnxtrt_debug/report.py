@@ -1,0 +1,241 @@
+"""What a run found, as plain data. `report.json` is these classes, field for field."""
+
+import json
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from pathlib import Path
+from types import UnionType
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+
+from onnxtrt_debug.errors import InputError
+
+SCHEMA = 1
+
+Stage = Literal["parse", "build", "run", "check"]
+Failure = Literal["rejected", "crash", "hang", "mismatch"]
+Target = Literal["tensorrt", "onnxruntime", "none"]
+Profile = dict[
+    str, dict[str, list[int]]
+]  # input name -> "min", "opt" or "max" -> dimensions (values, for a shape tensor)
+ENDS = ("min", "opt", "max")
+
+
+@dataclass
+class Node:
+    """A top-level node of the user's model."""
+
+    name: str
+    op_type: str
+    output: str
+    inner: list[str] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return self.name or f"({self.op_type} -> {self.output})"
+
+
+@dataclass
+class Difference:
+    """How far one output is from the reference."""
+
+    output: str
+    status: Literal["match", "rounding", "random", "mismatch"]
+    max_abs: float = 0.0
+    max_rel: float = 0.0  # max_abs over the reference's largest magnitude
+    cosine: float = 1.0
+    nan: int = 0  # NaN where the reference has none
+    inf: int = 0
+    shape: list[int] = field(default_factory=list)
+    expected_shape: list[int] = field(default_factory=list)
+
+
+@dataclass
+class Parity:
+    """A comparison over several samples, with each output's worst."""
+
+    passed: bool
+    samples: int
+    outputs: list[Difference]
+    latency_ms: float | None = None
+
+
+@dataclass
+class Finding:
+    """One distinct fault. Nodes that fail alike share a finding."""
+
+    stage: Stage
+    failure: Failure
+    cause: str
+    nodes: list[Node]
+    message: str
+    explanation: str
+    remedy: str
+    context: list[Node] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    cured_by_folding: bool = False
+    cured_by_cut: bool = False
+    flaky: bool = False
+    minimal: bool = True  # false when the time budget ended before the reproducer was as small as it can be
+    reproducer: str | None = None
+    reproducer_nodes: int = 0
+    profile: Profile = field(default_factory=dict)
+    inputs: str | None = None
+    log: str | None = None
+    segment: str | None = None  # for a failure that concerns one segment as a whole
+    command: str = "bisect"
+    options: dict[str, Any] = field(default_factory=dict)  # the builder's, where any were set
+
+
+@dataclass
+class Build:
+    """How a segment's engine was made."""
+
+    options: dict[str, Any]
+    seconds: float
+    size: int
+    cached: bool
+    log: str | None
+    layers: str | None
+    command: str
+    more_profiles: list[Profile] = field(default_factory=list)
+
+
+@dataclass
+class Segment:
+    name: str
+    target: Target
+    path: str
+    nodes: int
+    inputs: list[str]
+    outputs: list[str]
+    reason: str | None = None  # why it is outside TensorRT
+    profile: Profile = field(default_factory=dict)
+    engine: str | None = None
+    log: str | None = None
+    build: Build | None = None
+    parity: Parity | None = None
+
+
+@dataclass
+class Notice:
+    """One place that a warning applies to."""
+
+    text: str
+    node: str | None = None
+    harmless: bool | None = None
+
+
+@dataclass
+class Advice:
+    """A warning: something to know that is no node's fault."""
+
+    id: str
+    count: int
+    message: str
+    details: list[Notice] = field(default_factory=list)
+
+
+@dataclass
+class Backend:
+    name: str
+    version: str
+    gpu: str | None = None
+
+
+@dataclass
+class Model:
+    name: str
+    nodes: int
+    opset: int
+    path: str | None = None  # the folder's own copy
+    profile: Profile = field(default_factory=dict)
+    inputs: str | None = None  # the folder's copy of the user's sample inputs
+
+
+@dataclass
+class MixedModel:
+    """A low-precision model that matches the reference because a few nodes stay in float32."""
+
+    path: str
+    float32_nodes: list[Node]
+    parity: Parity
+
+
+@dataclass
+class Report:
+    model: Model
+    schema: int = SCHEMA
+    backend: Backend | None = None
+    stages: dict[str, str] = field(default_factory=dict)  # "passed", "failed", "skipped" or "incomplete"
+    command: str = "bisect"  # the one that last wrote the report; the exit code counts only its findings
+    complete: bool = False  # false when the run was cut short, or could not settle all that was asked
+    probes: int = 0
+    seconds: float = 0.0
+    findings: list[Finding] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
+    warnings: list[Advice] = field(default_factory=list)
+    partition: Parity | None = None  # the chained segments against the model, both in onnxruntime
+    chain: Parity | None = None  # the chained engines against the model in onnxruntime
+    mixed: MixedModel | None = None
+
+    @property
+    def exit_code(self) -> int:
+        """1 for findings, 0 for all clear at every stage that ran, and 3 when the result is inconclusive."""
+        if any(finding.command == self.command for finding in self.findings):
+            return 1
+        return 0 if self.complete else 3
+
+    def mark(self, stage: str, status: str, reason: str | None = None) -> None:
+        self.stages[stage] = status
+        self.stages.pop(f"{stage}_reason", None)
+        if reason:
+            self.stages[f"{stage}_reason"] = reason
+
+    def warn(self, key: str, message: str, *details: Notice) -> None:
+        advice = next((known for known in self.warnings if known.id == key), None)
+        if advice is None:
+            self.warnings.append(advice := Advice(key, 0, message))
+        seen = {(known.text, known.node) for known in advice.details}
+        advice.details += [detail for detail in details if (detail.text, detail.node) not in seen]
+        advice.count = max(len(advice.details), 1)
+
+    def to_json(self) -> str:
+        return json.dumps({"schema": self.schema, **asdict(self)}, indent=1, allow_nan=False)
+
+    @classmethod
+    def load(cls, folder: str | Path) -> "Report":
+        """The report in an output folder."""
+        path = Path(folder) / "report.json"
+        try:
+            data = json.loads(path.read_text("utf-8-sig"))
+            if data["schema"] > SCHEMA:
+                raise InputError(f"{path} has schema {data['schema']}, from a newer onnxtrt-debug. Upgrade to read it.")
+            return restore(cls, data)
+        except FileNotFoundError:
+            raise InputError(f"{folder} holds no report.json. Give a folder that bisect made, or a model.") from None
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+            raise InputError(f"{path} is damaged ({error}). Run bisect again.") from error
+
+
+T = TypeVar("T")
+
+
+def restore(kind: type[T], data: Any) -> T:
+    """A dataclass from its JSON form. Unknown fields are ignored and missing ones take their default."""
+    restored: T = _restore(kind, data)
+    return restored
+
+
+def _restore(kind: Any, data: Any) -> Any:
+    if isinstance(kind, UnionType):
+        return None if data is None else _restore(get_args(kind)[0], data)
+    if isinstance(kind, type) and is_dataclass(kind):
+        hints = get_type_hints(kind)
+        return kind(**{f.name: _restore(hints[f.name], data[f.name]) for f in fields(kind) if f.name in data})
+    expected = get_origin(kind) or kind
+    if expected in (list, dict, str, int, bool) and not isinstance(data, expected):
+        raise TypeError(f"expected {expected.__name__}, found {type(data).__name__}")
+    if expected is list:
+        return [_restore(get_args(kind)[0], item) for item in data]
+    if expected is dict:
+        return {key: _restore(get_args(kind)[1], value) for key, value in data.items()}
+    return data

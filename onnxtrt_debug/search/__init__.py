@@ -1,0 +1,1 @@
+"""Blame, reduction and partition, against any oracle."""

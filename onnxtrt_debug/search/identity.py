@@ -1,0 +1,61 @@
+"""A failure's identity. A smaller candidate counts only if it fails the same way; otherwise the cut made a new error."""
+
+import re
+from typing import NamedTuple
+
+from onnxtrt_debug import causes
+from onnxtrt_debug.backends.oracle import Complaint, Verdict
+from onnxtrt_debug.graph.index import Graph
+
+_WORD = re.compile(r"[^\s,;()\[\]{}'\"`]+")
+_WHERE = re.compile(r"In node -?\d+ with name: .*? and operator: \S* ", re.DOTALL)
+_FUSED = re.compile(r"\{?ForeignNode\[.*\]\}?|PWN\(.*\)|\(Unnamed Layer\* \d+\)( \[[\w ]+\]\S*)?")
+
+
+class Identity(NamedTuple):
+    stage: str
+    failure: str | None
+    op: str
+    text: str
+
+
+def identity(graph: Graph, verdict: Verdict, complaint: Complaint | None = None) -> Identity:
+    complaint = complaint or (verdict.complaints[0] if verdict.complaints else Complaint(""))
+    if verdict.failure in ("mismatch", "hang"):
+        return Identity(verdict.stage, verdict.failure, "", "")
+    if verdict.failure == "crash" or verdict.stage == "check":
+        return Identity(verdict.stage, verdict.failure, "", "" if verdict.failure == "crash" else complaint.message)
+    text = _FUSED.sub(" ", _WHERE.sub("", complaint.message))
+    for name in graph.odd_names:
+        text = text.replace(name, " ")
+    words = (word.rstrip(".:") for word in _WORD.findall(text))
+    kept = [w for w in words if w not in graph.names and not re.search(r"[\d/]|^ONNXTRT_|^node_of_|^[-+*#]*$", w)]
+    return Identity(verdict.stage, verdict.failure, complaint.op, " ".join(w for w in kept if w not in graph.symbols))
+
+
+def fails_as(graph: Graph, verdict: Verdict, wanted: Identity) -> bool:
+    told = (
+        verdict.complaints if verdict.stage == "parse" else verdict.complaints[:1]
+    )  # a builder's later errors follow from the first
+    return not verdict.passed and any(identity(graph, verdict, complaint) == wanted for complaint in told)
+
+
+def cause_of(verdict: Verdict, complaint: Complaint | None = None) -> str:
+    if verdict.cause:
+        return verdict.cause
+    if verdict.failure == "hang":
+        return "hang"
+    known = causes.classify(complaint.message if complaint else verdict.message)
+    if verdict.failure == "crash":
+        return "segfault" if known and known.id == "segfault" else "crash"
+    return known.id if known else "invalid-node"
+
+
+def mentioned(graph: Graph, text: str) -> list[str]:
+    """The node and tensor names in a message, in order. TensorRT may have added a suffix to each."""
+    found = [name for name in graph.odd_names if name in text]
+    for word in _WORD.findall(text.replace("...", " ")):
+        word = word.rstrip(".:").removeprefix("node_of_")
+        forms = (word, re.sub(r"_(\d+|OutputLayer\w*|InputLayer\w*)$", "", word), re.sub(r":\d+$", "", word))
+        found += [form for form in forms if form in graph.names][:1]
+    return list(dict.fromkeys(found))

@@ -1,0 +1,44 @@
+"""Names a segment after the scopes of its nodes, as exporters write them: /backbone/stage1/conv/Conv."""
+
+import re
+from collections import Counter
+
+from onnxtrt_debug.graph.index import Graph
+from onnxtrt_debug.search.partition import Part
+from onnxtrt_debug.text import slug
+
+
+def names_of(graph: Graph, parts: list[Part]) -> list[str]:
+    width = max(2, len(str(len(parts))))
+    titles = ["model" if len(parts) == 1 and part.tensorrt else _title(graph, part) for part in parts]
+    return [f"{i:0{width}}-{slug(title) or 'segment'}" for i, title in enumerate(titles, 1)]
+
+
+def _title(graph: Graph, part: Part) -> str:
+    nodes = [graph.nodes[n] for n in part.own if graph.ops[n] != "Constant"]
+    kinds = "_".join(op.lower() for op, _ in Counter(node.op_type for node in nodes).most_common(2))
+    scopes = [scope for node in nodes if (scope := _scope(node.name, {p.key: p.value for p in node.metadata_props}))]
+    if not scopes:
+        return kinds
+    # The deepest scope that holds most of the nodes; failing that, where the segment starts and ends.
+    shared = Counter(scope[:depth] for scope in scopes for depth in range(1, min(len(scope), 4) + 1))
+    most = [scope for scope, number in shared.items() if number >= 0.7 * len(scopes)]
+    if most:
+        deepest = max(most, key=len)
+        title = ".".join(deepest)
+    else:
+        first, last = scopes[0][0], scopes[-1][0]
+        title = f"{first}-to-{last}" if first != last else first
+    return title if part.tensorrt else f"{slug(title, 28)}.{kinds}"
+
+
+def _scope(name: str, metadata: dict[str, str]) -> tuple[str, ...]:
+    # PyTorch's dynamo exporter leaves the names flat and puts the module path here.
+    modules = [
+        module for module in re.findall(r"'([^']*)'", metadata.get("pkg.torch.onnx.name_scopes", ""))[:-1] if module
+    ]
+    words = (
+        modules[-1].split(".") if modules else [word for word in name.split("/" if "/" in name else ".") if word][:-1]
+    )
+    # Its older one repeats the parent in a child's name: /layer1/layer1.0/conv1.
+    return tuple(word.removeprefix(f"{words[i - 1]}.") if i else word for i, word in enumerate(words))

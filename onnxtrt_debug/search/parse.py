@@ -1,0 +1,256 @@
+"""Names every node that the parser refuses.
+
+The whole model is parsed, less the culprits found so far, until it passes; so each node is judged in its true
+context. Two things keep that exact and quick. A node that fails downstream of a culprit is blamed only after a test
+that the cut did not cause it. And the nodes that are like a culprit are tried alone, so a hundred need one round.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+
+from onnxtrt_debug.backends.oracle import Verdict, ask
+from onnxtrt_debug.backends.tensorrt import TensorRT
+from onnxtrt_debug.graph import infer, walk
+from onnxtrt_debug.graph.cut import Piece, as_given, cut
+from onnxtrt_debug.graph.edges import Edges
+from onnxtrt_debug.graph.index import Graph
+from onnxtrt_debug.search.cure import Cures
+from onnxtrt_debug.search.cutter import Cutter
+from onnxtrt_debug.search.fault import Fault, Reproducer
+from onnxtrt_debug.search.identity import Identity, fails_as, identity
+from onnxtrt_debug.search.locate import Refusal, locate
+from onnxtrt_debug.search.reproduce import Trial
+
+# Faults of the node itself, whatever surrounds it.
+INTRINSIC = frozenset({"unsupported-op", "unsupported-attribute", "qdq-invalid"})
+# Faults that do not depend on the sizes of a node's inputs, so that a node tried alone shows them truly.
+_SIZE_FREE = INTRINSIC | {"input-not-initializer", "unsupported-dtype", "limit-exceeded", "segfault", "crash", "hang"}
+_ROUNDS_BEFORE_FULL_SCREEN = 4
+
+
+class ParseSearch:
+    def __init__(
+        self, graph: Graph, edges: Edges, oracle: TensorRT, forced: Collection[int], tell: Callable[[Fault], None]
+    ) -> None:
+        self.original = self.graph = graph
+        self.edges, self.oracle, self.tell = edges, oracle, tell
+        self.faults: dict[tuple[Identity, bool], Fault] = {}
+        self.blamed: set[int] = set()
+        self.cured: set[int] = set()
+        self.unjudged: dict[int, str] = {}  # nodes that fail only because of a cut, and how
+        self.forced = set(forced)
+        self.first: Verdict | None = None
+        self._out = set(forced)
+        self._unused = [
+            name
+            for name in (*graph.inputs, *graph.constants)
+            if name not in graph.readers and name not in graph.outputs
+        ]
+        self._screened: set[int] = set()
+        self._cures = Cures(edges, oracle)
+        self.cutter = Cutter(graph, edges, forced)
+
+    def run(self) -> None:
+        self._strand(self.forced)
+        rounds = 0
+        while members := set(self.graph.live) - self._out:
+            untouched = not (self._out or self.cured or self.faults)
+            piece = as_given(self.graph) if untouched else self.cutter.for_parser(members, unused=self._unused)
+            verdict = ask(self.oracle if untouched else replace(self.oracle, verbose=False), piece)
+            self.first = verdict if untouched else self.first
+            if verdict.passed:
+                return
+            before = set(self.blamed)
+            if not self._settle(locate(self.cutter, self.oracle, piece, verdict)):
+                return
+            rounds += 1
+            kinds = {self.graph.ops[n] for n in self.blamed - before}
+            self._screen(
+                n for n in sorted(members) if self.graph.ops[n] in kinds or rounds == _ROUNDS_BEFORE_FULL_SCREEN
+            )
+
+    def _settle(self, refusals: list[Refusal]) -> bool:
+        """Blames or excuses each refused node. False if the model as a whole is refused and no node is at fault."""
+        guilty = []
+        for refusal in refusals:
+            if refusal.node is None:
+                self.tell(self._record(refusal, cured=refusal.tensor is not None))
+                if refusal.tensor not in self._unused:
+                    return False
+                self._unused.remove(refusal.tensor)
+            elif refusal.cause in INTRINSIC and not self._is_nested(refusal.node):
+                guilty.append(refusal)
+            elif self._follows_a_cut(refusal.node) and self.edges.refine():
+                break  # sizes at the cuts are better known now, so ask again
+            elif self._made_by_cut(refusal):
+                self.unjudged[refusal.node] = refusal.complaint.message
+                self._remove([refusal.node])
+            else:
+                guilty.append(refusal)
+        self._blame(guilty)
+        return True
+
+    def _is_nested(self, n: int) -> bool:
+        return bool(walk.bodies(self.graph.nodes[n]))
+
+    def _follows_a_cut(self, n: int) -> bool:
+        """Whether the node depends on a cut tensor whose size may be fixed in truth, although we do not know it."""
+        graph, edges = self.graph, self.edges
+        loose = [
+            name
+            for p in self._out
+            for name in graph.makes[p]
+            if name in edges.guessed or None in (infer.dims(edges.known(name)) or [None])
+        ]
+        return bool(loose) and n in graph.downstream(loose, lambda r: r not in self._out)
+
+    def _made_by_cut(self, refusal: Refusal) -> bool:
+        assert refusal.node is not None
+        graph, n = self.graph, refusal.node
+        if not self._out:
+            return False
+        if self.edges.guessed.intersection(graph.reads[n]) and refusal.cause not in INTRINSIC | {
+            "input-not-initializer"
+        }:
+            own = (*graph.makes[n], *(name for name in graph.reads[n] if graph.is_stored(name) or name in graph.inputs))
+            if all(map(self.edges.can_cross, own)):
+                return True
+        cut_values = [name for name in self.cutter.valued(n)[1] if name in graph.producer]
+        if refusal.cause == "shape-tensor-type":
+            if any(f" {name} " in refusal.complaint.message for name in graph.inputs):
+                return False
+            cut_values = [name for name in refusal.piece.inputs if name in graph.producer]
+        if not cut_values:
+            return False
+        # A constant is the kindest thing that the culprit could have made. If even that fails, the node is at fault.
+        pinned = {name: self.edges.stand_in(name) for name in cut_values}
+        members = graph.upstream(graph.reads[n], lambda p: p not in self._out) | {n}
+        verdict = ask(replace(self.oracle, verbose=False), self.cutter.for_parser(members, pinned))
+        return not fails_as(graph, verdict, identity(graph, refusal.verdict, refusal.complaint))
+
+    def _screen(self, nodes: Iterable[int]) -> None:
+        """Tries nodes alone, and blames those whose failure cannot be the cut's."""
+        graph, cutter = self.graph, self.cutter
+        guilty = []
+        for n in nodes:
+            if n in self._out or n in self._screened or n in self.blamed or graph.ops[n] == "Constant":
+                continue
+            self._screened.add(n)
+            members = cutter.around(n)
+            edge = {name for m in members for name in graph.reads[m] if graph.producer.get(name) not in members}
+            if not all(infer.is_complete(self.edges.known(name)) and name not in self.edges.guessed for name in edge):
+                continue
+            exact = not any(name in graph.producer for name in cutter.valued(n)[1])
+            for refusal in self._alone(n, cutter.for_parser(members)):
+                if (refusal.cause in INTRINSIC and not self._is_nested(n)) or (
+                    exact and refusal.cause in _SIZE_FREE and not self._is_nested(n)
+                ):
+                    guilty.append(refusal)
+        self._blame(guilty)
+
+    def _alone(self, n: int, piece: Piece) -> list[Refusal]:
+        verdict = ask(self.oracle, piece)
+        if verdict.passed:
+            return []
+        return [refusal for refusal in locate(self.cutter, self.oracle, piece, verdict) if refusal.node == n]
+
+    def _blame(self, refusals: list[Refusal]) -> None:
+        nodes = {refusal.node for refusal in refusals if refusal.node is not None}
+        if not nodes:
+            return
+        self.graph, cured = self._cures.apply(self.cutter, sorted(nodes))
+        for fault in {id(fault): fault for fault in [self._record(r, r.node in cured) for r in refusals]}.values():
+            self.tell(fault)
+        self.blamed |= nodes
+        self.cured = (self.cured - nodes) | cured
+        self._remove(nodes - cured)
+
+    def _remove(self, nodes: Collection[int]) -> None:
+        self._out.update(nodes)
+        self.cutter = Cutter(self.graph, self.edges, self._out)
+        self._strand(nodes)
+
+    def _strand(self, nodes: Collection[int]) -> None:
+        """Takes out the readers of tensors that cannot cross a cut, and blames those with a fault of their own."""
+        graph, edges = self.graph, self.edges
+        stranded = self.cutter.stranded(nodes, set(graph.live) - self._out)
+        if not stranded:
+            return
+        self._out.update(stranded)
+        self.cutter = cutter = Cutter(graph, edges, self._out)
+        for n in stranded:
+            odd = [name for name in graph.reads[n] if name in graph.producer and not edges.can_cross(name)]
+            quantized = {name: edges.stand_in(name) for name in odd if _is_quantized(graph, edges, name)}
+            unrepresentable = not quantized and not all(map(edges.can_cross, graph.makes[n]))
+            for refusal in self._alone(n, cutter.for_parser(cutter.closure([n]), quantized)):
+                own = refusal.tensor is not None and refusal.tensor not in odd
+                if refusal.cause in INTRINSIC or own or (unrepresentable and n not in self._after_forced):
+                    self.tell(self._record(refusal, cured=False))
+                    self.blamed.add(n)
+                    break
+
+    @property
+    def _after_forced(self) -> list[int]:
+        return self.cutter.stranded(self.forced, self._out)
+
+    def _record(self, refusal: Refusal, cured: bool) -> Fault:
+        n = refusal.node
+        wanted = identity(self.original, refusal.verdict, refusal.complaint)
+        fault = self.faults.get((wanted, cured))
+        if fault is None:
+            fault = Fault(
+                wanted,
+                refusal.cause,
+                refusal.complaint.message,
+                self._reproducer(refusal, wanted),
+                cured_by_folding=cured,
+            )
+            self.faults[wanted, cured] = fault
+            if n is not None:
+                fault.context = {
+                    m for m in fault.reproducer.piece.nodes if m != n and self.original.ops[m] != "Constant"
+                }
+            elif refusal.tensor is not None:
+                fault.notes.append(f"No node reads '{refusal.tensor}'; the segments leave it out.")
+        if n is not None:
+            inner = fault.nodes.setdefault(n, [])
+            name = refusal.complaint.name
+            if (
+                name
+                and name not in inner
+                and any(node.name == name for node in self.original.inner_nodes(self.original.nodes[n]))
+            ):
+                inner.append(name)
+        return fault
+
+    def _reproducer(self, refusal: Refusal, wanted: Identity) -> Reproducer:
+        graph, n = self.original, refusal.node
+        cutter = Cutter(graph, self.edges)
+        trial = Trial(self.oracle, cutter, wanted, refusal.piece, refusal.verdict)
+        if n is None:
+            lone = [refusal.tensor] if refusal.tensor else []
+            piece = cut(graph, [], lone, self.edges.input_type)
+            verdict = ask(self.oracle, piece)
+            return Reproducer(piece, piece.model, verdict) if fails_as(graph, verdict, wanted) else trial.reproducer()
+        readers = [r for name in graph.makes[n] for r in graph.readers.get(name, ())[:1]]
+        near = self.cutter.around(n)
+        cone = graph.upstream(graph.reads[n], lambda p: p not in self._out)
+        return trial.shrunk([n], readers, near, [*near, *readers], cone, [*cone, *readers], refusal.piece.nodes)
+
+
+def _is_quantized(graph: Graph, edges: Edges, name: str) -> bool:
+    """Whether a tensor comes from a quantizer or goes to one, so that TensorRT would take its type in that place."""
+
+    def odd(n: int) -> bool:
+        return not all(map(edges.can_cross, graph.makes[n]))
+
+    after = {
+        r
+        for made in (name, *(m for n in graph.downstream([name], odd) for m in graph.makes[n]))
+        for r in graph.readers.get(made, ())
+    }
+    around = graph.upstream([name], odd) | after
+    return infer.is_tensor(edges.known(name)) and any(
+        re.search("uantize|^QLinear|Integer", graph.nodes[n].op_type) for n in around
+    )

@@ -1,0 +1,57 @@
+"""Finds which items of a list a failure needs, knowing only whether a subset fails.
+
+The last needed item is the end of the shortest failing prefix, which binary search finds. Each further one is found
+the same way among the items before it, nearest first. Every step keeps a failing set, so the result fails even
+where the oracle is not monotonic; a last pass then makes it 1-minimal.
+"""
+
+from collections.abc import Callable, Sequence
+
+Fails = Callable[[list[list[int]]], list[bool]]  # whether each of several subsets fails; they may be tried at once
+
+
+def boundary(subset: Callable[[int], list[int]], passes: int, fails: int, test: Fails, width: int = 1) -> int:
+    """A size at which `subset` fails and one fewer does not, between one that passes and one that fails."""
+    while fails - passes > 1:
+        steps = min(width + 1, fails - passes)
+        sizes = [passes + (fails - passes) * i // steps for i in range(1, steps)]
+        for size, failed in zip(sizes, test([subset(size) for size in sizes]), strict=True):
+            if failed:
+                fails = size
+                break
+            passes = size
+    return fails
+
+
+def partners(found: list[int], candidates: Sequence[int], test: Fails, width: int = 1) -> list[int]:
+    """`found` and those of the candidates, listed likeliest first, that it needs to fail. All together must fail."""
+    found, rest = list(found), list(candidates)
+    dense = False
+    while rest and not test([found])[0]:
+
+        def subset(size: int, rest: list[int] = rest) -> list[int]:
+            return found + rest[:size]
+
+        passes, fails = 0, len(rest)
+        # Partners are mostly near; and once one neighbour was needed, the next usually is too.
+        for size in [fails - 1] if dense else [8, 64]:
+            if passes < size < fails:
+                passes, fails = (passes, size) if test([subset(size)])[0] else (size, fails)
+        size = boundary(subset, passes, fails, test, width)
+        dense = size == len(rest)
+        found.append(rest[size - 1])
+        rest = rest[: size - 1]
+    return found
+
+
+def one_minimal(items: Sequence[int], test: Fails, keep: int | None = None) -> list[int]:
+    """Drops items until none can go, `keep` aside."""
+    kept = list(items)
+    changed = True
+    while changed and len(kept) > 1:
+        changed = False
+        for item in [item for item in kept if item != keep]:
+            without = [other for other in kept if other != item]
+            if without and test([without])[0]:
+                kept, changed = without, True
+    return kept
