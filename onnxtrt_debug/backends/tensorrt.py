@@ -1,7 +1,8 @@
 """TensorRT's parser and builder as an oracle."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from onnx import ModelProto
@@ -22,6 +23,7 @@ from onnxtrt_debug.report import Stage
 RangesOf = Callable[[Piece], Sequence[dict[str, Ranges]]]  # for each profile, the ranges of a piece's inputs
 
 _BUILD_STARTED = "Parsed; building the engine."
+_CUDA_NOISE = re.compile(r"\n?^.*Error Code 1: Cuda Runtime .*$", re.MULTILINE)
 _KILLED = "(SIGKILL)"
 
 
@@ -106,9 +108,11 @@ class TensorRT:
         if answer["failed"] is None:
             seconds, layers = answer.get("seconds", 0.0), answer.get("layers", "")
             return Verdict(stage, profiles=profiles, seconds=seconds, log=str(log), engine=engine, layers=layers)
-        complaints = [Complaint(**error) for error in answer["errors"]] or [
-            Complaint("TensorRT failed and gave no reason.")
-        ]
+        complaints = [Complaint(**error) for error in answer["errors"]]
+        if workers.features.gpu is None:  # it then adds errors about the missing driver, which mean nothing
+            told = [replace(complaint, message=_CUDA_NOISE.sub("", complaint.message)) for complaint in complaints]
+            complaints = [complaint for complaint in told if complaint.message] or complaints
+        complaints = complaints or [Complaint("TensorRT failed and gave no reason.")]
         cause = causes.classify(complaints[0].message)
         if answer["failed"] == "build" and cause and cause.id == "cuda-environment" and workers.features.gpu:
             raise UnavailableError(f"{cause.explanation} {cause.remedy} TensorRT says: {complaints[0].message}")

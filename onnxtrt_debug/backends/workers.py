@@ -15,7 +15,7 @@ from onnxtrt_debug.backends.oracle import Budget, OutOfTime
 from onnxtrt_debug.backends.worker import protocol
 from onnxtrt_debug.backends.worker.library import BACKENDS
 from onnxtrt_debug.backends.worker.protocol import Message
-from onnxtrt_debug.errors import InputError, UnavailableError
+from onnxtrt_debug.errors import Error, InputError, UnavailableError
 from onnxtrt_debug.report import Backend, Failure
 
 _LAUNCH = Path(protocol.__file__).with_name("launch.py")
@@ -127,6 +127,15 @@ class Workers:
             process.kill(worker.process)
         for worker in list(self._all):
             worker.close()
+
+    def warm_up(self) -> None:
+        """Starts TensorRT in the background, while the model loads."""
+
+        def start() -> None:
+            with contextlib.suppress(Error):  # it comes again when the features are asked for
+                _ = self.features
+
+        threading.Thread(target=start, daemon=True).start()
 
     def temporary(self, suffix: str) -> Path:
         return self.scratch / f"{next(self._numbers)}{suffix}"

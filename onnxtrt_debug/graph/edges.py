@@ -195,6 +195,7 @@ class Edges:
         graph = self.graph
         blind = {name for n in self.opaque for name in graph.makes[n] if name in self.guessed}
         blind |= {name for n in graph.downstream(blind) for name in graph.makes[n]}
+        unsettled = self.data_dependent | self._following(self._sized_by(list(self.sampler.shape_inputs)))
         for name in graph.producer:
             seen = [sight.shapes[name] for sight in self.sights.values() if name in sight.shapes]
             if not seen or name in self.by_hand or len({len(shape) for shape in seen}) > 1:
@@ -203,7 +204,7 @@ class Edges:
             before = infer.dims(kind)
             if before is None or len(before) != len(seen[0]) or name in self.guessed:
                 before = [None] * len(seen[0])
-            settled = len(seen) == len(self.sights) and name not in self.data_dependent
+            settled = len(seen) == len(self.sights) and name not in unsettled
             shape: infer.Dims = []
             for old, sizes in zip(before, zip(*seen, strict=True), strict=True):
                 steady = len(set(sizes)) == 1
@@ -220,29 +221,31 @@ class Edges:
     def shape_sources(self) -> set[int]:
         """The nodes whose output shape depends on data, and not only on other shapes."""
         graph = self.graph
-        data = [name for name in graph.inputs if name not in self.sampler.shape_inputs]
-        drawn = [name for n in graph.live if graph.ops[n] in ops.RANDOM for name in graph.makes[n]]
-        carriers = graph.downstream(data + drawn, lambda n: graph.ops[n] not in ops.SHAPE_READERS)
-        values = {*data, *drawn, *(name for n in carriers for name in graph.makes[n])}
+        drawn = [name for n in graph.random for name in graph.makes[n]]
+        return self._sized_by([*(name for name in graph.inputs if name not in self.sampler.shape_inputs), *drawn])
+
+    def _sized_by(self, data: list[str]) -> set[int]:
+        graph = self.graph
+        carriers = graph.downstream(data, lambda n: graph.ops[n] not in ops.SHAPE_READERS)
+        values = {*data, *(name for n in carriers for name in graph.makes[n])}
+        always = ops.DATA_DEPENDENT | {"If", "Loop"}
         return {
-            n
-            for n in carriers
-            if graph.ops[n] in ops.DATA_DEPENDENT | {"If", "Loop"}
-            or values.intersection(ops.shape_operands(graph.nodes[n]))
+            n for n in carriers if graph.ops[n] in always or values.intersection(ops.shape_operands(graph.nodes[n]))
         }
 
     @cached_property
     def data_dependent(self) -> set[str]:
         """The tensors whose shape, or value as a shape, may follow from one of those nodes."""
+        return self._following(self.shape_sources)
+
+    def _following(self, sources: set[int]) -> set[str]:
         graph = self.graph
 
         def varies(n: int) -> bool:
-            unfixed = any(
-                infer.static_dims(self.types.get(name)) is None or name in self.guessed for name in graph.makes[n]
-            )
-            return unfixed or infer.elem(self.types.get(graph.makes[n][0] if graph.makes[n] else "")) in ops.INTEGERS
+            kinds = [self.static.get(name) for name in graph.makes[n]]
+            return any(infer.static_dims(kind) is None or infer.elem(kind) in ops.INTEGERS for kind in kinds)
 
-        first = {name for n in self.shape_sources if varies(n) for name in graph.makes[n]}
+        first = {name for n in sources if varies(n) for name in graph.makes[n]}
         return first | {name for n in graph.downstream(first, varies) for name in graph.makes[n]}
 
     def data_dependent_axes(self, name: str, length: int) -> list[int]:

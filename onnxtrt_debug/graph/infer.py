@@ -108,8 +108,11 @@ def infer_node(graph: Graph, n: int, types: Types) -> Types:
     found = {value.name: value.type for value in annotated_node(graph, n, types).graph.value_info}
     if graph.makes[n] and not is_complete(first := found.get(graph.makes[n][0])):
         rank = _rank(graph.nodes[n], graph.ops[n], types)
-        if rank is not None and 0 <= rank <= 64 and elem(first):
-            found[graph.makes[n][0]] = tensor_type(elem(first), [None] * rank)
+        kind = elem(first) or elem(types.get(graph.makes[n][0]))
+        if not kind and graph.ops[n] != "ConstantOfShape" and graph.reads[n]:
+            kind = elem(types.get(graph.reads[n][0]))  # every other op with a rank rule keeps its data's type
+        if rank is not None and 0 <= rank <= 64 and kind:
+            found[graph.makes[n][0]] = tensor_type(kind, [None] * rank)
     return found
 
 

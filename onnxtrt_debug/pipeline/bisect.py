@@ -1,11 +1,12 @@
 """The main job: name every culprit, split the rest, build it, and check it."""
 
+import contextlib
 import shutil
 from pathlib import Path
 
 from onnxtrt_debug.backends.cache import Cache
 from onnxtrt_debug.backends.command import Command
-from onnxtrt_debug.backends.oracle import Budget, OutOfTime, ask_all
+from onnxtrt_debug.backends.oracle import OutOfTime, ask_all
 from onnxtrt_debug.backends.settings import Config, Settings
 from onnxtrt_debug.errors import InputError, UnavailableError
 from onnxtrt_debug.graph import walk
@@ -15,7 +16,7 @@ from onnxtrt_debug.pipeline.building import search_and_build
 from onnxtrt_debug.pipeline.comparing import compare_all
 from onnxtrt_debug.pipeline.findings import Findings
 from onnxtrt_debug.pipeline.folder import default_folder
-from onnxtrt_debug.pipeline.job import Job, Listener, reporting, running
+from onnxtrt_debug.pipeline.job import Job, Listener, new_workers, reporting, running
 from onnxtrt_debug.pipeline.loaded import Loaded
 from onnxtrt_debug.pipeline.parser_warnings import note_parser_warnings
 from onnxtrt_debug.pipeline.segments import (
@@ -52,16 +53,16 @@ def bisect(
 def run_bisect(
     model: Path, output: str | Path | None, options: Options, listener: Listener | None, command: str
 ) -> Report:
-    budget = Budget(options.time_budget)
     config = Config(options)
     _check_usage(options, config)
-    loaded = Loaded.open(model, options, config.shapes)
-    report = loaded.new_report(command)
-    unmatched: list[str] = []
-    split = Split(loaded.graph, loaded.edges, forced_out(loaded.graph, options, unmatched))
-    if unmatched:
-        report.warn("fallback-unused", f"--fallback-op {', '.join(unmatched)} matches no node.")
-    with running(options, config, loaded, report, Path(output or default_folder(model)), budget, listener) as job:
+    with contextlib.ExitStack() as stack:
+        workers = stack.enter_context(new_workers(options, Path(output or default_folder(model))))
+        if not options.check and options.until != "plan":
+            workers.warm_up()
+        loaded = Loaded.open(model, options, config.shapes)
+        report = loaded.new_report(command)
+        split = Split(loaded.graph, loaded.edges, forced_out(loaded.graph, options, report))
+        job = stack.enter_context(running(options, config, loaded, report, workers, listener))
         no_tensorrt = _prepare_backend(job)
         resumes = _was_cut_short(job)
         job.take_in_model()

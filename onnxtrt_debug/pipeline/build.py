@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from onnxtrt_debug.backends.oracle import Budget, OutOfTime
+from onnxtrt_debug.backends.oracle import OutOfTime
 from onnxtrt_debug.backends.settings import Config
 from onnxtrt_debug.errors import InputError
 from onnxtrt_debug.options import Options
 from onnxtrt_debug.pipeline.building import build_all, record
 from onnxtrt_debug.pipeline.findings import Findings
 from onnxtrt_debug.pipeline.folder import default_folder
-from onnxtrt_debug.pipeline.job import Job, Listener, reporting, running
+from onnxtrt_debug.pipeline.job import Job, Listener, new_workers, reporting, running
 from onnxtrt_debug.pipeline.loaded import Loaded
 from onnxtrt_debug.pipeline.segments import write_segments
 from onnxtrt_debug.pipeline.stored import chooser, forget, reopen
@@ -28,7 +28,7 @@ def build(
 ) -> Report:
     """Builds the segments of the folder `target` (those that match `segments`, if given), or the model `target` whole."""
     target, options = Path(target), options or Options()
-    budget, config = Budget(options.time_budget), Config(options)
+    config = Config(options)
     if target.is_dir():
         loaded, report, parts = reopen(target, output, options, config, "build")
         chosen = chooser(report, segments)
@@ -37,9 +37,8 @@ def build(
     else:
         loaded = Loaded.open(target, options, config.shapes)
         report, parts, chosen = loaded.new_report("build"), [], lambda segment: True
-    with running(
-        options, config, loaded, report, target if parts else Path(output or default_folder(target)), budget, listener
-    ) as job:
+    workers = new_workers(options, target if parts else Path(output or default_folder(target)))
+    with running(options, config, loaded, report, workers, listener) as job:
         job.start_tensorrt()
         job.check_options()
         loaded.sampler.settle()

@@ -12,6 +12,7 @@ from onnxtrt_debug.errors import InputError
 from onnxtrt_debug.report import SCHEMA, Report
 
 MARKER = ".onnxtrt-debug"
+SCRATCH = ".work"
 WEIGHTS = "segments/weights.bin"
 SOURCE = "segments/source.pb"  # the whole model, beside the weights that it shares with the segments
 
@@ -36,7 +37,7 @@ class OutputFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
-        self.scratch = self.path / ".work"
+        self.scratch = self.path / SCRATCH
         try:
             if path.exists() and not (path / MARKER).is_file() and (not path.is_dir() or any(path.iterdir())):
                 raise InputError(f"{path} exists and was not made by onnxtrt-debug. Choose another folder with -o.")

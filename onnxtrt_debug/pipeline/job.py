@@ -22,7 +22,7 @@ from onnxtrt_debug.graph.samples import Sampler
 from onnxtrt_debug.graph.saved_inputs import write_inputs
 from onnxtrt_debug.graph.shapes import given_profile
 from onnxtrt_debug.options import Options
-from onnxtrt_debug.pipeline.folder import SOURCE, WEIGHTS, OutputFolder
+from onnxtrt_debug.pipeline.folder import SCRATCH, SOURCE, WEIGHTS, OutputFolder
 from onnxtrt_debug.pipeline.loaded import Loaded
 from onnxtrt_debug.report import Finding, Notice, Report
 
@@ -154,28 +154,23 @@ class Job:
         self.folder.save(self.report)
 
 
+def new_workers(options: Options, output: Path) -> Workers:
+    jobs = options.jobs or default_jobs()
+    return Workers(output.absolute() / SCRATCH, options.plugins, options.timeout, jobs, Budget(options.time_budget))
+
+
 @contextlib.contextmanager
 def running(
-    options: Options,
-    config: Config,
-    loaded: Loaded,
-    report: Report,
-    output: Path,
-    budget: Budget,
-    listener: Listener | None,
+    options: Options, config: Config, loaded: Loaded, report: Report, workers: Workers, listener: Listener | None
 ) -> Iterator[Job]:
     """However the block ends, no worker and no temporary file is left."""
-    workers = Workers(
-        output.absolute() / ".work", options.plugins, options.timeout, options.jobs or default_jobs(), budget
-    )
+    output = workers.scratch.parent
     with contextlib.closing(OutputFolder(output)) as folder, workers:
         try:
             yield Job(options, config, loaded, report, folder, workers, listener)
         except OSError as error:
-            where = error.filename or output
-            raise UnavailableError(
-                f"Cannot go on: {error.strerror or error} ({where}). Make room, or choose another folder with -o."
-            ) from error
+            what = f"{error.strerror or error} ({error.filename or output})"
+            raise UnavailableError(f"Cannot go on: {what}. Make room, or choose another folder with -o.") from error
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from onnxtrt_debug.graph.runtime import CannotRun, Session, run_chain
 from onnxtrt_debug.options import Options
 from onnxtrt_debug.parity.compare import TOLERANCES, differences, in_words, precision_of, summed_up
 from onnxtrt_debug.pipeline.job import Job
-from onnxtrt_debug.report import Notice, Segment
+from onnxtrt_debug.report import Notice, Report, Segment
 from onnxtrt_debug.search.locate import Refusal, locate
 from onnxtrt_debug.search.naming import names_of
 from onnxtrt_debug.search.partition import Part, Split
@@ -22,8 +22,8 @@ from onnxtrt_debug.text import some
 CUT_MADE = "fails only because of a cut"
 
 
-def forced_out(graph: Graph, options: Options, warn: list[str]) -> dict[int, str]:
-    """The nodes that the user's globs take out of TensorRT. `warn` gains the op globs that match nothing."""
+def forced_out(graph: Graph, options: Options, report: Report) -> dict[int, str]:
+    """The nodes that the user's globs take out of TensorRT."""
     forced: dict[int, str] = {}
     for flag, patterns in (("--fallback-op", options.fallback_op), ("--fallback-node", options.fallback_node)):
         for pattern in (
@@ -37,7 +37,8 @@ def forced_out(graph: Graph, options: Options, warn: list[str]) -> dict[int, str
                 raise InputError(
                     f"--fallback-node '{pattern}' matches no node. Names look like: {some(map(walk.label, graph.nodes))}."
                 )
-            warn += [] if hits else [pattern]
+            if not hits:
+                report.warn("fallback-unused", "A --fallback-op matches no node.", Notice(pattern))
             forced.update(dict.fromkeys(hits, flag))
     return forced
 

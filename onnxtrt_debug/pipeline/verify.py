@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxtrt_debug.backends.engines import RunFailed
-from onnxtrt_debug.backends.oracle import Budget, OutOfTime
+from onnxtrt_debug.backends.oracle import OutOfTime
 from onnxtrt_debug.backends.settings import Config, Settings
 from onnxtrt_debug.errors import InputError, UnavailableError
 from onnxtrt_debug.graph.samples import Sampler
@@ -16,7 +16,7 @@ from onnxtrt_debug.pipeline.building import build_all, record
 from onnxtrt_debug.pipeline.comparing import compare_all
 from onnxtrt_debug.pipeline.findings import Findings
 from onnxtrt_debug.pipeline.folder import default_folder
-from onnxtrt_debug.pipeline.job import Job, Listener, reporting, running
+from onnxtrt_debug.pipeline.job import Job, Listener, new_workers, reporting, running
 from onnxtrt_debug.pipeline.loaded import Loaded
 from onnxtrt_debug.pipeline.stored import chooser, forget, reopen
 from onnxtrt_debug.report import ENDS, Report, Segment
@@ -44,16 +44,15 @@ def verify(
         raise InputError("--segment applies to a folder that bisect made.")
     if engine is None and not target.is_dir():
         return run_bisect(target, output, replace(options, until="run"), listener, "verify")
-    budget, config = Budget(options.time_budget), Config(options)
+    config = Config(options)
     if engine is None:
         loaded, report, parts = reopen(target, output, options, config, "verify")
     else:
         loaded = Loaded.open(target, options, config.shapes)
         report, parts = loaded.new_report("verify"), []
     chosen = chooser(report, segments)
-    with running(
-        options, config, loaded, report, target if parts else Path(output or default_folder(target)), budget, listener
-    ) as job:
+    workers = new_workers(options, target if parts else Path(output or default_folder(target)))
+    with running(options, config, loaded, report, workers, listener) as job:
         built_with = report.backend
         job.start_tensorrt()
         job.check_options()

@@ -121,8 +121,10 @@ class BlindSearch:
         for n in named:
             if trial.faithful([[n]])[0]:
                 return self._within(trial, [n])
-        if trial.best[0].model is graph.model and not self.opaque and not trial.faithful([region])[0]:
-            return None
+        if not self.opaque:
+            if trial.best[0].model is graph.model and not trial.faithful([region])[0]:
+                return None
+            region = reduce.failing_window(region, trial.faithful, width)
         passes = 0
         while self._cleared_of == trial.wanted and passes < len(region) - 1 and region[passes] in self._cleared:
             passes += 1
@@ -162,8 +164,8 @@ class BlindSearch:
             self.skipped.add(culprit)
             self.excused.add(culprit)
             return
-        sources = sorted(self._sources(members))
-        if sources and len(members) > 1:
+        sources = [] if self.opaque else sorted(members & split.edges.shape_sources)
+        if set(sources) - {culprit}:
             shown = ", ".join(walk.label(graph.nodes[n]) for n in sources[:3])
             fault.notes.append(f"A size here depends on data; its source is {shown}.")
         pairs = self._curing_cut(group, set(reproducer.piece.nodes), sources, culprit) if reproducer.minimal else None
@@ -177,14 +179,6 @@ class BlindSearch:
             split.apart |= pairs
         elif len(group) == 1 and not self.opaque:
             self._screen(trial, known, culprit)
-
-    def _sources(self, members: set[int]) -> set[int]:
-        """The nodes where the data-dependent sizes of these nodes' tensors arise."""
-        graph, edges = self.split.graph, self.split.edges
-        varying = [name for n in members for name in (*graph.reads[n], *graph.makes[n]) if name in edges.data_dependent]
-        return (
-            graph.upstream(varying, lambda n: not edges.data_dependent.isdisjoint(graph.makes[n])) & edges.shape_sources
-        )
 
     def _add(self, fault: Fault, n: int, verdict: Verdict) -> None:
         graph = self.split.graph
@@ -248,7 +242,7 @@ class BlindSearch:
             if n not in constant
             and (n in group or not edges.data_dependent.isdisjoint(graph.makes[n]) or len(group) > 1)
         }
-        firsts = [n for n in sources if n in members] + nearest(graph, [culprit], computed) + [culprit]
+        firsts = sources + nearest(graph, [culprit], computed) + [culprit]
         for first in list(dict.fromkeys(firsts))[:_MOST_CUTS_TRIED]:
             if not all(map(edges.can_cross, graph.makes[first])):
                 continue

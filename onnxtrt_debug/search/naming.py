@@ -11,7 +11,7 @@ from onnxtrt_debug.text import slug
 def names_of(graph: Graph, parts: list[Part]) -> list[str]:
     width = max(2, len(str(len(parts))))
     titles = ["model" if len(parts) == 1 and part.tensorrt else _title(graph, part) for part in parts]
-    return [f"{i:0{width}}-{slug(title) or 'segment'}" for i, title in enumerate(titles, 1)]
+    return [f"{i:0{width}}-{slug(title, 72) or 'segment'}" for i, title in enumerate(titles, 1)]
 
 
 def _title(graph: Graph, part: Part) -> str:
@@ -29,7 +29,12 @@ def _title(graph: Graph, part: Part) -> str:
     else:
         first, last = scopes[0][0], scopes[-1][0]
         title = f"{first}-to-{last}" if first != last else first
-    return title if part.tensorrt else f"{slug(title, 28)}.{kinds}"
+    return title if part.tensorrt else f"{_shortened(title)}.{kinds}"
+
+
+def _shortened(scope: str) -> str:
+    """Without its last words, rather than cut in the middle of one."""
+    return scope if len(scope) <= 32 else scope[:33].rpartition(".")[0] or scope[:32]
 
 
 def _scope(name: str, metadata: dict[str, str]) -> tuple[str, ...]:

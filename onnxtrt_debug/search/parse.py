@@ -79,7 +79,7 @@ class ParseSearch:
                 if refusal.tensor not in self._unused:
                     return False
                 self._unused.remove(refusal.tensor)
-            elif refusal.cause in INTRINSIC and not self._is_nested(refusal.node):
+            elif (refusal.cause in INTRINSIC and not self._is_nested(refusal.node)) or self._names_an_input(refusal):
                 guilty.append(refusal)
             elif self._follows_a_cut(refusal.node) and self.edges.refine():
                 break  # sizes at the cuts are better known now, so ask again
@@ -93,6 +93,11 @@ class ParseSearch:
 
     def _is_nested(self, n: int) -> bool:
         return bool(walk.bodies(self.graph.nodes[n]))
+
+    def _names_an_input(self, refusal: Refusal) -> bool:
+        """Whether a float input of the model itself decides a shape, which no cut can have caused."""
+        message = refusal.complaint.message
+        return refusal.cause == "shape-tensor-type" and any(f"input {name} is" in message for name in self.graph.inputs)
 
     def _follows_a_cut(self, n: int) -> bool:
         """Whether the node depends on a cut tensor whose size may be fixed in truth, although we do not know it."""
@@ -118,8 +123,6 @@ class ParseSearch:
                 return True
         cut_values = [name for name in self.cutter.valued(n)[1] if name in graph.producer]
         if refusal.cause == "shape-tensor-type":
-            if any(f" {name} " in refusal.complaint.message for name in graph.inputs):
-                return False
             cut_values = [name for name in refusal.piece.inputs if name in graph.producer]
         if not cut_values:
             return False

@@ -8,6 +8,8 @@ where the oracle is not monotonic; a last pass then makes it 1-minimal.
 from collections.abc import Callable, Sequence
 
 Fails = Callable[[list[list[int]]], list[bool]]  # whether each of several subsets fails; they may be tried at once
+_WINDOWS = 8
+_SHORT = 96
 
 
 def boundary(subset: Callable[[int], list[int]], passes: int, fails: int, test: Fails, width: int = 1) -> int:
@@ -21,6 +23,22 @@ def boundary(subset: Callable[[int], list[int]], passes: int, fails: int, test: 
                 break
             passes = size
     return fails
+
+
+def failing_window(items: list[int], test: Fails, width: int = 1) -> list[int]:
+    """A short stretch of the items that fails by itself, or all of them if there is none.
+
+    A build takes as long as its piece is large, so a few short stretches cost less than many long prefixes.
+    """
+    parts = _WINDOWS
+    while len(items) > _SHORT and parts > 1:
+        size = -(-len(items) // parts)
+        starts = [*range(0, len(items), size), *range(size // 2, len(items) - size // 2, size)]
+        windows = [items[start : start + size] for start in starts]
+        batches = (windows[i : i + width] for i in range(0, len(windows), width))
+        failing = next((w for batch in batches for w, failed in zip(batch, test(batch), strict=True) if failed), None)
+        items, parts = (items, parts // 4) if failing is None else (failing, _WINDOWS)
+    return items
 
 
 def partners(found: list[int], candidates: Sequence[int], test: Fails, width: int = 1) -> list[int]:
