@@ -124,7 +124,7 @@ class BlindSearch:
         if not self.opaque:
             if trial.best[0].model is graph.model and not trial.faithful([region])[0]:
                 return None
-            region = reduce.failing_window(region, trial.faithful, width)
+            region = self._neighbourhood(trial, named, region) or reduce.failing_window(region, trial.faithful, width)
         passes = 0
         while self._cleared_of == trial.wanted and passes < len(region) - 1 and region[passes] in self._cleared:
             passes += 1
@@ -139,6 +139,13 @@ class BlindSearch:
         if not trial.faithful([group])[0]:
             return None
         return self._within(trial, reduce.one_minimal(group, trial.faithful, keep=last if self.opaque else None))
+
+    def _neighbourhood(self, trial: Trial, named: list[int], region: list[int]) -> list[int] | None:
+        """The nodes around the one that TensorRT names, if those fail by themselves."""
+        start = [n for n in named if n in region][:1]
+        around = start + nearest(trial.cutter.graph, start, set(region))
+        sizes = (size for size in (8, 32, 128, 512) if start and size < len(region) // 2)
+        return next((sorted(around[:size]) for size in sizes if trial.faithful([around[:size]])[0]), None)
 
     def _within(self, trial: Trial, group: list[int]) -> list[int]:
         """The group, unless what it takes along fails by itself."""
@@ -168,7 +175,11 @@ class BlindSearch:
         if set(sources) - {culprit}:
             shown = ", ".join(walk.label(graph.nodes[n]) for n in sources[:3])
             fault.notes.append(f"A size here depends on data; its source is {shown}.")
-        pairs = self._curing_cut(group, set(reproducer.piece.nodes), sources, culprit) if reproducer.minimal else None
+        pairs = (
+            self._curing_cut(trial.wanted, group, set(reproducer.piece.nodes), sources, culprit)
+            if reproducer.minimal
+            else None
+        )
         fault.cured_by_cut = pairs is not None
         # Failures that say nothing are alike only if the same kind of node is behind them.
         key = (trial.wanted, graph.ops[culprit] if not trial.wanted.text or self.opaque else "", fault.cured_by_cut)
@@ -211,7 +222,7 @@ class BlindSearch:
                 self._add(fault, n, verdict)
 
     def _curing_cut(
-        self, group: list[int], members: set[int], sources: list[int], culprit: int
+        self, wanted: Identity, group: list[int], members: set[int], sources: list[int], culprit: int
     ) -> set[tuple[int, int]] | None:
         """Pairs of nodes to keep apart, such that each side of the failing nodes passes."""
         split = self.split
@@ -224,9 +235,10 @@ class BlindSearch:
             sides: dict[int, set[int]] = {}
             for n in {*group, *(nodes & cutter.barred), *(second for _, second in pairs if second in nodes)}:
                 sides.setdefault(levels[n], set()).add(n)
-            if len(sides) > 1 and all(
-                v.passed for v in ask_all(self.oracle, [cutter.piece(side) for side in sides.values()])
-            ):
+            verdicts = ask_all(self.oracle, [cutter.piece(side) for side in sides.values()]) if len(sides) > 1 else []
+            # A cut at a source serves every reader at once, so it is worth making even if another fault remains.
+            at_source = next(iter(pairs))[0] in sources
+            if verdicts and all(v.passed or (at_source and not fails_as(split.graph, v, wanted)) for v in verdicts):
                 return pairs
         return None
 
