@@ -118,5 +118,7 @@ def summed_up(samples: list[list[Difference]], latency_ms: float | None = None) 
 def in_words(found: Difference) -> str:
     if found.shape != found.expected_shape:
         return f"'{found.output}' has shape {found.shape}, and onnxruntime gives {found.expected_shape}"
-    odd = "".join(f", with {number:,} {what}" for number, what in ((found.nan, "NaN"), (found.inf, "Inf")) if number)
-    return f"'{found.output}' is off by up to {found.max_abs:.3g} ({found.max_rel:.2g} of its peak, cosine {found.cosine:.4f}){odd}"
+    if odd := [f"{number:,} {what}" for number, what in ((found.nan, "NaN"), (found.inf, "Inf")) if number]:
+        return f"'{found.output}' has {' and '.join(odd)} where onnxruntime has numbers"
+    figures = f"{found.max_rel:.2g} of its peak, cosine {found.cosine:.4f}"
+    return f"'{found.output}' is off by up to {found.max_abs:.3g} ({figures})"

@@ -8,6 +8,7 @@ where the oracle is not monotonic; a last pass then makes it 1-minimal.
 from collections.abc import Callable, Sequence
 
 Fails = Callable[[list[list[int]]], list[bool]]  # whether each of several subsets fails; they may be tried at once
+_CHAIN = 3
 _WINDOWS = 8
 _SHORT = 96
 
@@ -44,19 +45,18 @@ def failing_window(items: list[int], test: Fails, width: int = 1) -> list[int]:
 def partners(found: list[int], candidates: Sequence[int], test: Fails, width: int = 1) -> list[int]:
     """`found` and those of the candidates, listed likeliest first, that it needs to fail. All together must fail."""
     found, rest = list(found), list(candidates)
-    dense = False
     while rest and not test([found])[0]:
 
         def subset(size: int, rest: list[int] = rest) -> list[int]:
             return found + rest[:size]
 
         passes, fails = 0, len(rest)
-        # Partners are mostly near; and once one neighbour was needed, the next usually is too.
-        for size in [fails - 1] if dense else [8, 64]:
+        # A few partners are mostly near. Many form a chain, whose next link lies just before the last one found.
+        chain = len(found) >= _CHAIN
+        for size in (len(rest) - 2**i for i in range(len(rest).bit_length())) if chain else (8, 64):
             if passes < size < fails:
                 passes, fails = (passes, size) if test([subset(size)])[0] else (size, fails)
         size = boundary(subset, passes, fails, test, width)
-        dense = size == len(rest)
         found.append(rest[size - 1])
         rest = rest[: size - 1]
     return found

@@ -39,7 +39,9 @@ def test_the_samples_match(name, cuda, out):
 
 
 def test_a_shape_tensor_is_run_at_each_end_of_its_range(bisect):
-    made = kit.model("g (float[8,4] x, int64[1] n) => (float[?,4] y) { s = Slice(x, zero, n)  y = Tanh(s) }", zero=[0])
+    made = kit.model(
+        "g (float[8,4] x, int64[1] n) => (float[?,4] y) { s = Slice(x, zero, n, zero)  y = Tanh(s) }", zero=[0]
+    )
     report = bisect(made, min_shapes="n:0", opt_shapes="n:3", max_shapes="n:8")
     assert_all_match(report)
     assert report.segments[0].parity.samples == 5
@@ -72,7 +74,9 @@ def test_an_fp16_overflow_is_named_and_cured_by_a_mixed_model(bisect, out):
     assert [(f.cause, [n.output for n in f.nodes]) for f in report.findings] == [("fp16-overflow", ["square"])]
     assert {"square"} <= {node.output for node in report.mixed.float32_nodes} <= {"square", "mean", "root"}
     assert_all_match(onnxtrt_debug.verify(out / report.mixed.path, out.with_name("mixed")))
-    again = onnxtrt_debug.verify(out / report.findings[0].reproducer, out.with_name("again"), Options(inputs=out / report.findings[0].inputs))
+    again = onnxtrt_debug.verify(
+        out / report.findings[0].reproducer, out.with_name("again"), Options(inputs=out / report.findings[0].inputs)
+    )
     assert again.exit_code == 1
 
 
@@ -90,14 +94,18 @@ def test_a_folder_is_built_and_verified_later(out):
 
 
 def test_each_of_several_profiles_runs(tmp_path, out):
-    (tmp_path / "two.toml").write_text('[[profiles]]\nshapes = "image:1x3x32x32"\n[[profiles]]\nshapes = "image:5x3x32x32"')
+    (tmp_path / "two.toml").write_text(
+        '[[profiles]]\nshapes = "image:1x3x32x32"\n[[profiles]]\nshapes = "image:5x3x32x32"'
+    )
     onnxtrt_debug.build(kit.MODELS / "classifier.onnx", out, Options(config=tmp_path / "two.toml"))
     with Chain(out) as chain:
         for batch in (5, 1, 3):
             image = kit.normal(batch, 3, 32, 32)
             with pytest.warns(UserWarning, match="ran in onnxruntime") if batch == 3 else np.errstate():
                 scores = chain(image=image)["scores"]
-            np.testing.assert_allclose(scores, kit.run_files([kit.MODELS / "classifier.onnx"], {"image": image})["scores"], atol=1e-3)
+            np.testing.assert_allclose(
+                scores, kit.run_files([kit.MODELS / "classifier.onnx"], {"image": image})["scores"], atol=1e-3
+            )
 
 
 def test_the_chain_is_callable(out):
@@ -105,7 +113,9 @@ def test_the_chain_is_callable(out):
     image = kit.normal(1, 3, 360, 360, seed=7)
     with Chain(out) as chain:
         got = chain({"image": image})
-    np.testing.assert_allclose(got["heatmap"], kit.run_files([kit.MODELS / "detector.onnx"], {"image": image})["heatmap"], atol=2e-3)
+    np.testing.assert_allclose(
+        got["heatmap"], kit.run_files([kit.MODELS / "detector.onnx"], {"image": image})["heatmap"], atol=2e-3
+    )
 
 
 def test_the_users_own_engine(tmp_path, out):

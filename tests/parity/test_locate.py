@@ -1,0 +1,148 @@
+"""The locating logic, with onnxruntime running a model that has planted errors in place of an engine."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from onnxtrt_debug.graph import precision
+from onnxtrt_debug.graph.edges import Edges
+from onnxtrt_debug.graph.index import Graph
+from onnxtrt_debug.graph.infer import infer
+from onnxtrt_debug.graph.runtime import Session
+from onnxtrt_debug.graph.samples import Sampler
+from onnxtrt_debug.parity.locate import locate
+from onnxtrt_debug.parity.oracle import ParityOracle
+from onnxtrt_debug.parity.truth import Truth
+from onnxtrt_debug.search.partition import Split
+from tests import kit
+
+
+@dataclass(frozen=True)
+class Planted:
+    """Runs the nodes one by one, so that each result is really stored in its type, and spoils the chosen ones."""
+
+    errors: dict = field(default_factory=dict)  # node name -> what becomes of its result
+    precision: str | None = None
+    float32: frozenset = frozenset()
+
+    def judged(self, piece):
+        return precision.lowered(Graph(piece.model, Path()), "fp16", self.float32) if self.precision else piece.model
+
+    def in_float32(self, tensors):
+        return replace(self, float32=tensors)
+
+    def start(self, piece, samples):
+        model = self.judged(piece)
+
+        def run(feeds):
+            values = {
+                **{t.name: onnx.numpy_helper.to_array(t) for t in model.graph.initializer},
+                **{n: feeds[n] for n in piece.inputs},
+            }
+            for node in model.graph.node:
+                kinds = {name: onnx.helper.np_dtype_to_tensor_dtype(values[name].dtype) for name in node.input}
+                inputs = [onnx.helper.make_tensor_value_info(name, kind, None) for name, kind in kinds.items()]
+                graph = onnx.helper.make_graph(
+                    [node], "one", inputs, [onnx.ValueInfoProto(name=name) for name in node.output]
+                )
+                values.update(
+                    Session(onnx.helper.make_model(graph, opset_imports=model.opset_import), Path()).run(values)
+                )
+                values[node.output[0]] = self.errors.get(node.name, lambda value: value)(values[node.output[0]])
+            return {name: values[name] for name in piece.outputs}
+
+        return run, {}
+
+
+def examine(made, subject, saved=None):
+    graph = Graph(made, Path())
+    edges = Edges(graph, infer(graph), Sampler(graph, infer(graph), {}, saved))
+    oracle = ParityOracle(Truth(graph, edges, edges.sampler.samples(2)), subject)
+    (part,) = Split(graph, edges).parts()
+    outcome, faults, kept = oracle.outcome(part.piece), {}, None
+    if not outcome.verdict.passed:
+        kept = locate(oracle, part, outcome.verdict, lambda fault, by: faults.setdefault(id(fault), fault))
+    named = {graph.nodes[n].name: fault.cause for fault in faults.values() for n in fault.nodes}
+    return outcome, named, kept and [graph.nodes[n].name for n in kept]
+
+
+def residual(length):
+    lines = (
+        f"t{i} = {'Sin' if i % 3 else 'Add'}(t{i - 1}{'' if i % 3 else f', t{i - 3}'})" for i in range(1, length + 1)
+    )
+    return kit.model(f"g (float[4,8] t0) => (float[4,8] t{length}) {{ {' '.join(lines)} }}")
+
+
+@settings(max_examples=12)
+@given(st.sets(st.integers(1, 18), max_size=4))
+def test_every_wrong_node_is_named_and_no_other(wrong):
+    _, named, _ = examine(residual(18), Planted({f"T{i}": lambda value: value + 0.5 for i in wrong}))
+    assert named == {f"T{i}": "wrong-values" for i in wrong}
+
+
+def test_a_wrong_shape():
+    made = kit.model("g (float[4,8] x) => (float y) { a = Exp(x)  b = Abs(a)  y = ReduceSum<keepdims=0>(b) }")
+    assert examine(made, Planted({"A": lambda value: value[:3]}))[1] == {"A": "wrong-shape"}
+
+
+def rounded(value):
+    return value * np.float32(1 + 3e-4)
+
+
+QUANTIZED = "g (float[64,64] x) => (float[64,64] y) { a = Tanh(x)  q = QuantizeLinear(a, s, z)  d = DequantizeLinear(q, s, z)  y = Neg(d) }"
+
+
+def quantized():
+    return kit.model(QUANTIZED, s=np.float32(0.05), z=np.int8(0))
+
+
+def test_a_quantizers_flipped_step_is_no_fault():
+    outcome, _, _ = examine(quantized(), Planted({"A": rounded}))
+    assert outcome.verdict.passed and outcome.parity.outputs[0].status == "rounding"
+
+
+@pytest.mark.parametrize(("node", "error"), [("A", 1.05), ("Y", 1.008)])
+def test_a_real_error_beside_a_quantizer_is_one_even_if_smaller_than_a_step(node, error):
+    assert examine(quantized(), Planted({node: lambda value: value * np.float32(error)}))[1] == {node: "wrong-values"}
+
+
+def test_a_tie_in_argmax_is_no_fault_but_a_wrong_choice_is():
+    made = kit.model("g (float[2,3] x) => (int64[2,1] y) { a = Relu(x)  y = ArgMax<axis=1>(a) }")
+    saved = [{"x": np.array([[-1, -2, -3], [1, 5, 2]], np.float32)}]
+    assert examine(made, Planted({"Y": lambda value: np.array([[2], [1]])}), saved)[0].verdict.passed
+    saved = [{"x": np.array([[3, 2, 1], [1, 5, 2]], np.float32)}]
+    assert examine(made, Planted({"Y": lambda value: np.array([[2], [1]])}), saved)[1] == {"Y": "wrong-values"}
+
+
+NORM = """g (float[4,64] x) => (float[4,64] y) {
+    huge = Mul(x, giant)  harmless = Tanh(huge)
+    big = Mul(x, k)  square = Mul(big, big)  mean = ReduceMean(square, axes)  root = Sqrt(mean)  unit = Div(big, root)
+    y = Add(unit, harmless) }"""
+
+
+def norm():
+    return kit.model(NORM, giant=np.float32(6e4), k=np.float32(600), axes=[1])
+
+
+def test_the_overflow_that_matters_is_named_with_the_fewest_nodes_to_keep_in_float32():
+    _, named, kept = examine(norm(), Planted(precision="fp16"))
+    assert (named, kept) == ({"SQUARE": "fp16-overflow"}, ["SQUARE", "MEAN", "ROOT"])
+
+
+def test_a_fault_in_any_precision_is_told_from_an_overflow():
+    _, named, kept = examine(norm(), Planted({"HARMLESS": np.abs}, precision="fp16"))
+    assert (named, kept) == ({"HARMLESS": "wrong-values", "SQUARE": "fp16-overflow"}, None)
+
+
+def test_cancellation_in_fp16_is_a_loss_of_precision():
+    made = kit.model(
+        "g (float[64] x) => (float[64] y) { t = Tanh(x)  up = Add(t, k)  down = Sub(up, k)  y = Neg(down) }",
+        k=np.float32(2000),
+    )
+    _, named, kept = examine(made, Planted(precision="fp16"))
+    assert (named, kept) == ({"UP": "precision-loss", "DOWN": "precision-loss"}, ["UP", "DOWN"])

@@ -1,0 +1,133 @@
+import json
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+
+import onnxtrt_debug
+from onnxtrt_debug import Chain, InputError, Options, Report, UnavailableError, build
+from tests import kit
+
+pytestmark = pytest.mark.tensorrt
+
+CLASSIFIER = kit.MODELS / "classifier.onnx"
+
+
+@pytest.fixture
+def encoder(out):
+    """The folder of a parse-only run, moved afterwards."""
+    onnxtrt_debug.bisect(
+        kit.MODELS / "encoder.onnx",
+        out,
+        Options(until="parse", min_shapes="input_ids:1x1", max_shapes="input_ids:3x20"),
+    )
+    return shutil.move(out, out.with_name("moved é"))
+
+
+def engines(report):
+    return [segment for segment in report.segments if segment.engine]
+
+
+def test_chosen_segments_build_each_with_its_own_options(encoder, tmp_path):
+    (config := tmp_path / "options.toml").write_text('[segments.3]\nprecision = "fp16"\nworkspace = "64M"\n')
+    assert [segment.name[:2] for segment in engines(build(encoder, segments=["1"]))] == ["01"]
+    report = build(encoder, options=Options(config=config))
+    first, last = engines(report)
+    assert (first.build.cached, first.build.options) == (True, {})
+    assert (last.build.cached, last.build.options) == (False, {"precision": "fp16", "workspace": 64 << 20})
+    assert report.exit_code == 0 and len(report.findings) == 2 and Report.load(encoder) == report
+    assert last.build.size == (encoder / last.engine).stat().st_size
+    assert json.loads((encoder / last.build.layers).read_text())["Layers"]
+    assert "Engine generation completed" in (encoder / last.build.log).read_text()
+    cast = last.build.command.split("--onnx=")[1].split()[0]
+    assert onnx.TensorProto.FLOAT16 in {
+        a.i for node in onnx.load(encoder / cast).graph.node for a in node.attribute if a.name == "to"
+    }
+    assert kit.tensorrt_says((encoder / cast, last.profile, True), (encoder / first.path, first.profile, True)) == [
+        "ok",
+        "ok",
+    ]
+
+
+def test_the_cache_knows_content_and_options(tmp_path):
+    def cached(weight, folder, **options):
+        path = kit.saved(
+            kit.model(
+                "g (float[1,1100] x) => (float[1,1100] y) { y = MatMul(x, w) }",
+                w=np.full((1100, 1100), weight, np.float32),
+            ),
+            tmp_path,
+        )
+        return build(path, tmp_path / folder, Options(cache_dir=tmp_path / "cache", **options)).segments[0].build.cached
+
+    assert [cached(1, "a"), cached(1, "b"), cached(2, "b"), cached(1, "b", optimization_level=1)] == [
+        False,
+        True,
+        False,
+        False,
+    ]
+
+
+def test_several_profiles_and_a_target_gpu(tmp_path, out):
+    (config := tmp_path / "two.toml").write_text(
+        '[[profiles]]\nmin_shapes = "image:4x3x32x32"\nmax_shapes = "image:8x3x32x32"\n'
+    )
+    (segment,) = build(
+        CLASSIFIER, out, Options(config=config, shapes="image:1x3x32x32", compute_capability="8.9")
+    ).segments
+    assert segment.profile["image"]["max"][0] == 1
+    assert [profile["image"]["max"][0] for profile in segment.build.more_profiles] == [8]
+    assert "--computeCapabilities=89" in segment.build.command and "--profile=1" in segment.build.command
+
+
+@pytest.mark.parametrize(
+    ("options", "says"),
+    [({"timing_cache": "t.cache"}, "timing cache"), ({"compute_capability": "3.5"}, "cannot target")],
+)
+def test_an_option_that_this_tensorrt_would_ignore_is_refused_and_nothing_is_lost(encoder, options, says):
+    before = (encoder / "report.json").read_text()
+    for run in (lambda o: build(encoder, options=o), lambda o: onnxtrt_debug.bisect(CLASSIFIER, encoder, o)):
+        with pytest.raises(UnavailableError, match=says):
+            run(Options(**options))
+    assert (encoder / "report.json").read_text() == before
+
+
+def test_a_model_that_does_not_build_whole_points_to_bisect(out):
+    report = build(kit.MODELS / "detector.onnx", out)
+    assert report.exit_code == 1 and not engines(report)
+    assert "Run bisect" in report.findings[0].notes[0]
+
+
+def test_bisect_finds_what_fails_only_in_the_users_precision(bisect):
+    made = kit.model(
+        "g (float[1,2,16,32] x) => (float[1,2,16,32] y) { t = Tanh(x)  a = Attention(t, t, t)  y = Abs(a) }", opset=23
+    )
+    (finding,) = bisect(made, until="build", precision="fp16").findings
+    assert (finding.failure, finding.nodes[0].output, finding.options) == ("crash", "a", {"precision": "fp16"})
+
+
+def test_unknown_segments_and_foreign_folders(encoder, tmp_path):
+    with pytest.raises(InputError, match="matches no TensorRT segment"):
+        build(encoder, segments=["9"])
+    with pytest.raises(InputError, match=r"no report\.json"):
+        build(tmp_path)
+    text = (encoder / "report.json").read_text()
+    for old, new, says in (
+        ('"schema": 1', '"schema": 99', "newer"),
+        ("segments/01", "../01", "outside"),
+        ('"findings": [', '"findings": [1,', "damaged"),
+    ):
+        (encoder / "report.json").write_text(text.replace(old, new))
+        with pytest.raises(InputError, match=says):
+            build(encoder)
+
+
+def test_the_chain_runs_from_python_without_a_gpu(encoder):
+    feeds = {"input_ids": np.arange(12).reshape(2, 6)}
+    with Chain(encoder, use_engines=False) as chain:
+        np.testing.assert_allclose(
+            chain(feeds)["embedding"], kit.run_files([kit.MODELS / "encoder.onnx"], feeds)["embedding"], atol=1e-6
+        )
+        with pytest.raises(InputError, match="needs a value for input_ids"):
+            chain({})

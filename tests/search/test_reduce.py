@@ -1,0 +1,37 @@
+import math
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from onnxtrt_debug.search import reduce
+
+
+def oracle(fails, asked):
+    def test(subsets):
+        asked.extend(subsets)
+        return [fails(set(subset)) for subset in subsets]
+
+    return test
+
+
+@given(st.sets(st.integers(0, 499), min_size=1, max_size=8), st.integers(1, 4))
+def test_exactly_the_needed_items_are_found_in_few_probes(needed, width):
+    asked = []
+    assert set(reduce.partners([], range(500), oracle(needed.issubset, asked), width)) == needed
+    assert len(asked) <= len(needed) * (2 * math.log2(500) + 3) * width
+
+
+@given(st.sets(st.frozensets(st.integers(0, 7)), max_size=120))
+def test_with_any_oracle_the_result_fails_and_is_one_minimal(failing):
+    failing = {*failing, frozenset(range(8))} - {frozenset()}
+    test = oracle(lambda subset: subset in failing, [])
+    result = frozenset(reduce.one_minimal(reduce.partners([], range(8), test), test))
+    assert result in failing
+    assert all(result - {item} not in failing for item in result)
+
+
+@given(st.integers(0, 1995), st.integers(1, 4))
+def test_a_local_fault_is_narrowed_to_a_short_window(start, width):
+    needed = set(range(start, start + 5))
+    window = reduce.failing_window(list(range(2000)), oracle(needed.issubset, []), width)
+    assert needed <= set(window) and len(window) <= 96
