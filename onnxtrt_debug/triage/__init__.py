@@ -1,0 +1,1 @@
+"""Reads TensorRT's logs: bytes (source), records (records, meaning), runs (reader, run), an answer (diagnosis)."""

@@ -1,0 +1,140 @@
+"""Turns the runs of a log into one answer."""
+
+from onnxtrt_debug.causes import Phase, catalogue
+from onnxtrt_debug.causes.names import subject
+from onnxtrt_debug.causes.patterns import expression
+from onnxtrt_debug.triage.facts import Trail
+from onnxtrt_debug.triage.reader import Reader
+from onnxtrt_debug.triage.records import decode
+from onnxtrt_debug.triage.result import Evidence, RunSummary, Triage
+from onnxtrt_debug.triage.root import find_root
+from onnxtrt_debug.triage.run import Failure, Run
+from onnxtrt_debug.triage.source import Source
+from onnxtrt_debug.triage.suspects import find_suspects
+
+_MOST_RUNS = 100  # listed; all are read
+_MISSING_OP = r"(?:find plugin|registered for op): ([\w:]*\w)|In function check([A-Z]\w+):\s*\[8\]"
+_IMPORTER = r"In function import([A-Z]\w+):|\(import([A-Z]\w+)\)"
+_NOT_OPS = ("Input", "Inputs", "Model", "Initializers", "FallbackPluginImporter", "LocalFunction")
+# Where these messages hold a name, it is an input's or a file's.
+_ABOUT_NO_NODE = (
+    *("profile-missing", "profile-invalid", "shape-outside-profile", "runtime-binding", "cuda-environment"),
+    *("onnx-unreadable", "segfault", "api-changed", "bad-option", "accuracy-mismatch", "explicit-batch"),
+)
+
+
+def read_log(path: str, *, detailed: bool = False) -> tuple[Triage, Trail]:
+    """The answer for a log and, if `detailed`, the steps of the run that it is about."""
+    source, reader = Source(path), Reader(detailed=detailed)
+    summaries: list[RunSummary] = []
+    chosen: tuple[Triage, Run] | None = None
+    for run in reader.runs(source):
+        answer = _diagnose(source.name, run)
+        for failure in run.survived:
+            reader.tally.add_survived(failure.evidence[0], failure.count)
+        summaries = [*summaries[1 - _MOST_RUNS :], RunSummary(run.line, answer.outcome, answer.cause)]
+        if not chosen or _weight(answer) >= _weight(chosen[0]):
+            chosen = answer, run
+    assert chosen
+    answer, run = chosen
+    answer.runs, answer.tools, answer.warnings = summaries, sorted(reader.tools), reader.tally.groups()
+    answer.facts = run.sheet.finish(run.last_record)
+    answer.named_nodes = run.reports.nodes
+    answer.suspects = list(find_suspects(run, answer))
+    if run.stderr_lost:
+        answer.notes.append(
+            f"Standard error was not captured: line {run.stderr_lost:,} has a timestamp whose message is missing. "
+            "Run again with 2>&1 to get the warnings and errors."
+        )
+    if source.damaged:
+        answer.notes.append("The compressed data breaks off; only the part before that was read.")
+        if answer.outcome == "passed":
+            answer.outcome, answer.explanation = "unknown", "The log passes as far as it can be read."
+    return answer, run.sheet.trail
+
+
+def _weight(answer: Triage) -> int:
+    """Which run a log is about: no pass may hide a failure, or a run that never ended."""
+    return ("passed", "unknown", "failed").index(answer.outcome) + (answer.cause not in (None, "cause-not-shown"))
+
+
+def _diagnose(log: str, run: Run) -> Triage:
+    root = find_root(run)
+    if root is None and not run.in_trouble and not any("Error: " in f.message[:80] for f in run.failures):
+        return _without_failure(log, run)
+    answer = Triage(log, "failed", _phase(run, root))
+    if root:
+        answer.cause = root.cause or ("invalid-node" if answer.phase == "parse" else "unrecognized-error")
+        answer.evidence = list(root.evidence)
+    else:
+        answer.cause = "cause-not-shown"
+        answer.evidence = [failure.evidence[0] for failure in run.failures[-1:]]
+        answer.evidence += [shown for shown, _ in run.endings[:2]] or [*filter(None, [run.traceback])]
+    _name_node(answer, run, root)
+    if answer.cause == "segfault":
+        answer.evidence += [frame for frame, _ in run.frames[:4]]
+    answer.evidence = sorted(dict.fromkeys(answer.evidence), key=lambda shown: shown.line)
+    cause = catalogue()[answer.cause]
+    answer.explanation, answer.remedy = cause.explanation, cause.remedy
+    return answer
+
+
+def _without_failure(log: str, run: Run) -> Triage:
+    if run.success and not run.failures and (run.verdict or not run.announced):
+        explanation = "The run passed." if run.verdict else "The log shows success, and no error after it."
+        return Triage(log, "passed", explanation=explanation, evidence=[run.verdict or run.success])
+    answer = Triage(log, "unknown", evidence=[failure.evidence[0] for failure in run.failures[:2]])
+    if run.failures:
+        answer.explanation = "The log has errors, but does not show that they stopped TensorRT, nor that it finished."
+    elif run.sheet.phase:
+        answer.explanation = f"The log ends in the {run.sheet.phase} phase with no error and no verdict: it is cut off, or the run hung or was killed."
+    else:
+        answer.explanation = "The log shows neither a failure nor a success of TensorRT."
+    answer.remedy = "Save the whole output, with both streams: COMMAND > build.log 2>&1"
+    return answer
+
+
+def _phase(run: Run, root: Failure | None) -> Phase | None:
+    """By the root's own words, else by a backtrace, by how far the run had come, or by what followed."""
+    if root and root.phase == "load":
+        return "load"
+    if root and run.report_of(root):
+        return "parse"
+    clues = [root and root.phase, *(phase for _, phase in run.frames)]
+    entered = root.entered if root else run.sheet.phase
+    followed = [*(f.phase for f in run.failures if not f.excused), *(phase for _, phase in run.endings)]
+    # Few programs say when the parser has finished, so "parse" and "load" may be out of date.
+    clues += [*followed, entered] if entered in ("load", "parse") else [entered, *followed]
+    return next(filter(None, clues), "parse" if run.reports.nodes else None)
+
+
+def _name_node(answer: Triage, run: Run, root: Failure | None) -> None:
+    report = run.report_of(root) if root else next(iter(run.reports.nodes), None)
+    if report:
+        answer.node, answer.op = report.name, report.op
+        answer.evidence.append(report.at)
+    if not root or root.cause in _ABOUT_NO_NODE:
+        return
+    if root.parsing and not answer.node and answer.phase == "parse" and answer.op in (None, decode(root.parsing[2])):
+        line, name, op = root.parsing
+        answer.node, answer.op = decode(name) or None, decode(op)
+        answer.evidence.append(Evidence(line, f"Parsing node: {decode(name)} [{decode(op)}]"))
+    if answer.phase != "deserialize":
+        related = [f for f in run.failures if f.report == root.report and (report or f.cause == root.cause)]
+        answer.node = answer.node or next(filter(None, (subject(f.message) for f in [root, *related])), None)
+    answer.op = _op(answer, run, root)
+
+
+def _op(answer: Triage, run: Run, root: Failure) -> str | None:
+    """The op at fault, which for a node with a body may be one inside it."""
+    if answer.cause in ("unsupported-op", "plugin-not-registered"):
+        found = expression(_MISSING_OP).search(root.message)
+        report = run.report_of(root)
+        inner = [
+            node.op for node in run.reports.nodes if report and node.number == report.number and node.op != report.op
+        ]
+        plugin = root.plugin if answer.op in (None, "If", "Loop", "Scan") else None
+        return next(filter(None, [found and (found[1] or found[2]), *inner, plugin, answer.op]), None)
+    found = expression(_IMPORTER).search(root.message)
+    importer = found and (found[1] or found[2])
+    return answer.op or (importer if importer not in _NOT_OPS else None)

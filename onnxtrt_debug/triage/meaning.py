@@ -1,0 +1,74 @@
+"""What a record means. One pass of RE2 tries every expression of the catalogue, the signs and the facts."""
+
+import tomllib
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Literal, cast
+
+from onnxtrt_debug.causes import Phase, catalogue, warning_kinds
+from onnxtrt_debug.causes.patterns import PatternSet
+from onnxtrt_debug.triage.facts import FACTS
+
+Severity = Literal["error", "warning", "info"]
+_GRAVEST_FIRST: tuple[Severity, ...] = ("error", "warning", "info")
+_QUALIFIERS = frozenset({"tensorrt", "harmless", "fatal_warning"})  # say nothing on their own
+
+
+@dataclass(frozen=True, slots=True)
+class Meaning:
+    severity: Severity | None
+    signs: frozenset[str]
+    has_cause: bool  # some cause's wording occurs; whether it counts depends on the rest
+    warnings: tuple[tuple[str, bool], ...]  # id, and whether the record counts as one more of it
+    facts: tuple[str, ...]
+    enters: Phase | None
+    during: Phase | None
+    tools: tuple[str, ...]
+    eventful: bool  # there is more to do than to note its facts and phase
+
+
+@cache
+def _signs() -> dict[str, dict[str, list[str]]]:
+    return tomllib.loads(Path(__file__).with_name("signs.toml").read_text("utf-8"))
+
+
+@cache
+def expressions() -> PatternSet[tuple[str, str]]:
+    labelled = [
+        (f"(?-i){pattern}", (table, name))
+        for table, entries in _signs().items()
+        for name, patterns in entries.items()
+        for pattern in patterns
+    ]
+    labelled += [(f"(?-i){fact.pattern.decode()}", ("fact", name)) for name, fact in FACTS.items()]
+    labelled += [(pattern, ("cause", "")) for cause in catalogue().values() for pattern in cause.patterns]
+    for kind in warning_kinds().values():
+        labelled += [(pattern, ("warning", kind.id)) for pattern in kind.patterns]
+        labelled += [(pattern, ("continues", kind.id)) for pattern in kind.continues]
+    return PatternSet(labelled)
+
+
+@lru_cache(maxsize=4096)
+def meaning(*indices: int) -> Meaning:
+    """The meaning of a record in which these `expressions` occur."""
+    labels = [expressions().labels[index] for index in sorted(indices)]
+
+    def names(table: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for of, name in labels if of == table))
+
+    def phase(table: str, position: int) -> Phase | None:
+        return cast(Phase, names(table)[position]) if names(table) else None
+
+    signs = frozenset(names("sign"))
+    severity = next((level for level in _GRAVEST_FIRST if level in (names("letter") or names("word"))), None)
+    if "error" in signs and not names("letter") and severity != "warning":
+        severity = "error"
+    warnings = [(name, True) for name in names("warning")]
+    warnings += [(name, False) for name in names("continues") if name not in names("warning")]
+    has_cause = bool(names("cause"))
+    eventful = bool(signs - _QUALIFIERS or has_cause or warnings or severity in ("error", "warning"))
+    facts, tools = names("fact"), names("tool")
+    return Meaning(
+        severity, signs, has_cause, tuple(warnings), facts, phase("enters", -1), phase("during", 0), tools, eventful
+    )

@@ -1,0 +1,101 @@
+"""Streams a log through the catalogue, and divides it into runs."""
+
+from collections.abc import Iterator
+from itertools import compress
+
+from onnxtrt_debug.causes import Phase
+from onnxtrt_debug.triage.meaning import Meaning, expressions, meaning
+from onnxtrt_debug.triage.records import LONGEST_RECORD, Batch, batches, clock, split
+from onnxtrt_debug.triage.run import Run
+from onnxtrt_debug.triage.source import Source
+from onnxtrt_debug.triage.tally import Tally
+
+_TACTIC_WARNINGS = ("tactic-skipped", "tactic-failed", "allocation-refused")
+_BOUNDARIES = frozenset({"banner", "model_header", "passed", "failed"})
+
+
+class Reader:
+    """Reads one log. `tally` and `tools` are about the whole of it."""
+
+    def __init__(self, *, detailed: bool) -> None:
+        self.tally = Tally()
+        self.tools: dict[str, None] = {}
+        self._detailed = detailed
+        self._run = Run(1, detailed=detailed)
+
+    def runs(self, source: Source) -> Iterator[Run]:
+        """Each run, once it has ended."""
+        for batch in batches(source.chunks()):
+            yield from self._read(batch)
+        yield self._run
+
+    def _read(self, batch: Batch) -> Iterator[Run]:
+        lines, records, glued = batch
+        match = expressions().indices
+        meanings = {record: meaning(*(match(record) or ())) for record in set(records)}
+        for each in {id(each): each for each in meanings.values()}.values():
+            self.tools |= dict.fromkeys(each.tools)
+        # Most records mean nothing, and are dropped here without a step of Python for each.
+        telling = {r: m for r, m in meanings.items() if m.eventful or m.facts or m.enters or len(r) > LONGEST_RECORD}
+        for line, record in compress(zip(lines, records, strict=False), map(telling.__contains__, records)):
+            each = telling[record]
+            if not glued and ("glued" in each.signs or len(record) > LONGEST_RECORD):
+                yield from self._read(split(line, record))
+                continue
+            sheet = self._run.sheet
+            enters = each.enters if each.enters != sheet.phase and each.severity != "error" else None
+            if enters or (each.eventful and not _BOUNDARIES.isdisjoint(each.signs)):
+                if self._begins_run(enters, each.signs):
+                    yield self._run
+                    self._run = Run(line, detailed=self._detailed)
+                self._run.announced |= "banner" in each.signs
+                self._run.read_model |= "model_header" in each.signs
+                sheet = self._run.sheet
+                if enters:
+                    sheet.enter(enters, line, record)
+            for name in each.facts:
+                sheet.note(name, line, record)
+            if each.eventful:
+                self._event(line, record, each, glued)
+        self._run.last_record = next((r for r in reversed(records[-8:]) if clock(r) is not None), self._run.last_record)
+
+    def _begins_run(self, enters: Phase | None, signs: frozenset[str]) -> bool:
+        run = self._run
+        if run.verdict:
+            return enters not in ("deserialize", "run")
+        if "banner" in signs:
+            return bool(run.announced or run.success or run.failures or run.in_trouble)
+        # With no banner, turning to a model again is the sign of another attempt.
+        again = (
+            enters == "load" or (enters == "parse" and run.sheet.phase) or ("model_header" in signs and run.read_model)
+        )
+        return bool(again and not run.announced and (run.success or run.in_trouble))
+
+    def _event(self, line: int, record: bytes, each: Meaning, glued: bool) -> None:
+        run, signs = self._run, each.signs
+        warnings = each.warnings if glued else each.warnings[:1]
+        tactical = False
+        for kind, counts in warnings:
+            if kind in _TACTIC_WARNINGS:
+                if tactical:
+                    continue
+                tactical = True
+                run.skip_tactic(line, record, for_memory=kind == "tactic-skipped")
+            self.tally.add(kind, line, record, run.sheet, counts=counts)
+        if "report_code" in signs and run.finish_error(line, record):
+            return
+        if "harmless" in signs or tactical or (warnings and not (glued and each.has_cause)):
+            pass
+        elif self._is_error(each, glued):
+            run.error(line, record, each)
+        elif each.severity == "warning" and not signs & {"retry", "consequence"}:
+            self.tally.add_unknown(line, record)
+        if len(signs) > ("tensorrt" in signs):
+            run.see(line, record, each)
+
+    @staticmethod
+    def _is_error(each: Meaning, glued: bool) -> bool:
+        if each.severity is None:
+            return each.has_cause or "exception" in each.signs
+        # Where newlines were lost, a message with no prefix hangs on to the record before it.
+        return each.severity == "error" or (each.has_cause and (glued or "fatal_warning" in each.signs))
