@@ -24,6 +24,7 @@ class Cause:
     id: str
     explanation: str
     remedy: str
+    log_remedy: str | None = None
     phase: Phase | None = None
     patterns: tuple[str, ...] = ()
     hints: tuple[str, ...] = ()

@@ -75,7 +75,7 @@ def _diagnose(log: str, run: Run) -> Triage:
         answer.evidence += [frame for frame, _ in run.frames[:4]]
     answer.evidence = sorted(dict.fromkeys(answer.evidence), key=lambda shown: shown.line)
     cause = catalogue()[answer.cause]
-    answer.explanation, answer.remedy = cause.explanation, cause.remedy
+    answer.explanation, answer.remedy = cause.explanation, cause.log_remedy or cause.remedy
     return answer
 
 

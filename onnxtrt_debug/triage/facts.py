@@ -14,6 +14,7 @@ _MOST_LAYERS = 20_000
 _MOST_STEPS = 100_000
 _LONGEST_NAME = 600
 _SLOWEST = 10
+_CLOCK_TRIES = 20
 _DAY = 86_400
 
 # Each is valid for both RE2 and `re`, and is handled by the method of its name.
@@ -82,6 +83,7 @@ class FactSheet:
         self.clamped: list[int] = []  # values clamped since the last warning of it
         self.last_step: tuple[int, str, tuple[bytes, ...]] | None = None  # line, what the builder did, to which layers
         self.setting_lines: dict[str, int] = {}
+        self.wants_clock = 0
         self._detailed = detailed
         self._in_options = False
         self._entered: list[tuple[Phase, int, float | None]] = []
@@ -96,12 +98,19 @@ class FactSheet:
         elif found := FACTS[name].search(record):
             _HANDLERS[name](self, line, found)
 
-    def enter(self, phase: Phase, line: int, record: bytes) -> None:
+    def enter(self, phase: Phase, line: int) -> None:
         self.phase, self._in_options = phase, self._in_options and phase == "load"
         self.parsing = self.weight = self.last_step = None
         if len(self._entered) < _MOST_ENTRIES:
-            self._entered.append((phase, line, clock(record)))
+            self._entered.append((phase, line, None))
+            self.wants_clock = _CLOCK_TRIES
             self._step(line, f"{phase} begins".encode())
+
+    def tick(self, record: bytes) -> None:
+        """A phase often begins with a line that has no timestamp; the next that has one stands in."""
+        self.wants_clock -= 1
+        if (now := clock(record)) is not None:
+            self._entered[-1], self.wants_clock = (*self._entered[-1][:2], now), 0
 
     def finish(self, last_record: bytes) -> Facts:
         now = clock(last_record)

@@ -15,7 +15,7 @@ _GRAVEST_FIRST: tuple[Severity, ...] = ("error", "warning", "info")
 _QUALIFIERS = frozenset({"tensorrt", "harmless", "fatal_warning"})  # say nothing on their own
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Meaning:
     severity: Severity | None
     signs: frozenset[str]
@@ -26,6 +26,7 @@ class Meaning:
     during: Phase | None
     tools: tuple[str, ...]
     eventful: bool  # there is more to do than to note its facts and phase
+    telling: bool  # there is anything to do
 
 
 @cache
@@ -34,7 +35,7 @@ def _signs() -> dict[str, dict[str, list[str]]]:
 
 
 @cache
-def expressions() -> PatternSet[tuple[str, str]]:
+def _expressions() -> PatternSet[tuple[str, str]]:
     labelled = [
         (f"(?-i){pattern}", (table, name))
         for table, entries in _signs().items()
@@ -49,10 +50,13 @@ def expressions() -> PatternSet[tuple[str, str]]:
     return PatternSet(labelled)
 
 
+def meaning_of(record: bytes) -> Meaning:
+    return _meaning(*(_expressions().indices(record) or ()))
+
+
 @lru_cache(maxsize=4096)
-def meaning(*indices: int) -> Meaning:
-    """The meaning of a record in which these `expressions` occur."""
-    labels = [expressions().labels[index] for index in sorted(indices)]
+def _meaning(*indices: int) -> Meaning:
+    labels = [_expressions().labels[index] for index in sorted(indices)]
 
     def names(table: str) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for of, name in labels if of == table))
@@ -68,7 +72,8 @@ def meaning(*indices: int) -> Meaning:
     warnings += [(name, False) for name in names("continues") if name not in names("warning")]
     has_cause = bool(names("cause"))
     eventful = bool(signs - _QUALIFIERS or has_cause or warnings or severity in ("error", "warning"))
-    facts, tools = names("fact"), names("tool")
+    facts, enters = names("fact"), phase("enters", -1)
+    telling = bool(eventful or facts or enters)
     return Meaning(
-        severity, signs, has_cause, tuple(warnings), facts, phase("enters", -1), phase("during", 0), tools, eventful
+        severity, signs, has_cause, tuple(warnings), facts, enters, phase("during", 0), names("tool"), eventful, telling
     )

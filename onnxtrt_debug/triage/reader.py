@@ -1,16 +1,19 @@
 """Streams a log through the catalogue, and divides it into runs."""
 
+import re
 from collections.abc import Iterator
-from itertools import compress
+from itertools import compress, repeat
 
 from onnxtrt_debug.causes import Phase
-from onnxtrt_debug.triage.meaning import Meaning, expressions, meaning
+from onnxtrt_debug.triage.meaning import Meaning, meaning_of
 from onnxtrt_debug.triage.records import LONGEST_RECORD, Batch, batches, clock, split
 from onnxtrt_debug.triage.run import Run
 from onnxtrt_debug.triage.source import Source
 from onnxtrt_debug.triage.tally import Tally
 
 _TACTIC_WARNINGS = ("tactic-skipped", "tactic-failed", "allocation-refused")
+_DIGIT = re.compile(rb"[0-9]")
+_ZEROS = bytes.maketrans(b"123456789abcdef", b"0" * 15)
 _BOUNDARIES = frozenset({"banner", "model_header", "passed", "failed"})
 
 
@@ -31,14 +34,21 @@ class Reader:
 
     def _read(self, batch: Batch) -> Iterator[Run]:
         lines, records, glued = batch
-        match = expressions().indices
-        meanings = {record: meaning(*(match(record) or ())) for record in set(records)}
-        for each in {id(each): each for each in meanings.values()}.values():
+        # Records that differ only in decimal or hex digits are matched once, and most mean nothing and are dropped in bulk.
+        forms = list(map(bytes.translate, records, repeat(_ZEROS)))
+        samples = dict(zip(forms, records, strict=True))
+        meanings = dict(zip(samples, map(meaning_of, samples.values()), strict=True))
+        for each in set(meanings.values()):
             self.tools |= dict.fromkeys(each.tools)
-        # Most records mean nothing, and are dropped here without a step of Python for each.
-        telling = {r: m for r, m in meanings.items() if m.eventful or m.facts or m.enters or len(r) > LONGEST_RECORD}
-        for line, record in compress(zip(lines, records, strict=False), map(telling.__contains__, records)):
-            each = telling[record]
+        telling = {
+            form
+            for form, each in meanings.items()
+            if each.telling or len(form) > LONGEST_RECORD or (not each.severity and _DIGIT.search(samples[form]))
+        }
+        for line, record, form in compress(zip(lines, records, forms, strict=False), map(telling.__contains__, forms)):
+            each = meanings[form]
+            if not each.severity and record != samples[form]:  # "exit code 137" and "exit code 127" differ
+                each = meaning_of(record)
             if not glued and ("glued" in each.signs or len(record) > LONGEST_RECORD):
                 yield from self._read(split(line, record))
                 continue
@@ -52,7 +62,9 @@ class Reader:
                 self._run.read_model |= "model_header" in each.signs
                 sheet = self._run.sheet
                 if enters:
-                    sheet.enter(enters, line, record)
+                    sheet.enter(enters, line)
+            if sheet.wants_clock:
+                sheet.tick(record)
             for name in each.facts:
                 sheet.note(name, line, record)
             if each.eventful:

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
 from itertools import count, pairwise, repeat
 from typing import NamedTuple
 
+from onnxtrt_debug.causes.patterns import PatternSet
 from onnxtrt_debug.triage.result import Evidence
 
 LONGEST_RECORD = 16_384
@@ -14,12 +16,15 @@ _LONGEST_EVIDENCE = 1000
 _STAMP = rb"[0-9/]{10}-[0-9:]{8}\] ?"
 _WORD = rb"(?:ERROR|WARNING|INFO|VERBOSE)"
 _LETTER = rb"[VIWEF!]\] "
-# Each starts with a plain character, which lets `re` skip quickly to the next candidate.
+_IN_BRACKETS = (
+    _STAMP + rb"(?:\[" + _STAMP + rb"){0,8}(?:\[TRT(?:-LLM)?\] )?(?:\[" + _LETTER + rb")?",
+    rb"(?:[0-9:]{8}\] \[|TRT(?:-LLM)?\] \[)?" + _LETTER,
+    rb"(?:TensorRT(?:-LLM)?\] ?\[?|[0-9: -]{19,24})?" + _WORD + rb"[:\]]",
+    rb"[VIWEF]:onnxruntime:[^\]]{0,200}\] (?:\[[0-9: -]{19,24}" + _WORD + rb"\])?",
+)
+# Each prefix and start begins with one plain, rare character, which lets `re` skip quickly to the next candidate.
 _PREFIXES = (
-    rb"\[" + _STAMP + rb"(?:\[" + _STAMP + rb"){0,8}(?:\[TRT(?:-LLM)?\] )?(?:\[" + _LETTER + rb")?",
-    rb"\[(?:[0-9:]{8}\] \[|TRT(?:-LLM)?\] \[)?" + _LETTER,
-    rb"\[(?:TensorRT(?:-LLM)?\] ?\[?|[0-9: -]{19,24})?" + _WORD + rb"[:\]]",
-    rb"\[[VIWEF]:onnxruntime:[^\]]{0,200}\] (?:\[[0-9: -]{19,24}" + _WORD + rb"\])?",
+    *(rb"\[" + prefix for prefix in _IN_BRACKETS),
     rb"TRT - " + _WORD,
     rb"- " + _WORD + rb" ",
     *(word + rb"[:\]]" for word in (b"ERROR", b"WARNING", b"INFO", b"VERBOSE")),
@@ -29,20 +34,14 @@ _PREFIXES = (
 )
 # Messages that are printed with no prefix.
 _STARTS = (
-    *(
-        rb"&&&& ",
-        rb"While parsing node",
-        rb"In node -?[0-9]",
-        rb"Traceback \(most",
-        rb"terminate called",
-        rb"what\(\):",
-    ),
+    *(rb"&&&& ", rb"While parsing node", rb"In node -?[0-9]", rb"Traceback \(most", rb"what\(\):", rb"Internal: "),
     *(rb"Segmentation fault", rb"Aborted", rb"Killed", rb"Input filename:", rb"Unsupported ONNX data", rb"TensorRT: e"),
-    *(rb"\#[0-9]{1,3} +0x", rb"Internal: ", rb"File \"", rb"raise ", rb"assert ", rb"error\.\w{1,30}\(\) = "),
+    *(rb"\#[0-9]{1,3} +0x", rb"File \"", rb"ModuleNotFoundError: "),
     *(name + rb"Error: " for name in (b"Runtime", b"Assertion", b"Type", b"Attribute", b"Value", b"Import", b"OS")),
 )
-_AFTER_PREFIX = rb" ?(?:\[TRT\]:? )?(?:\S{1,200}:[0-9]+: )?(?:ERROR: |Signal: |" + b"|".join(_STARTS) + rb")?"
-_CUT = re.compile(b"|".join([*(prefix + _AFTER_PREFIX for prefix in _PREFIXES), *_STARTS, rb"\r"]))
+_AFTER_PREFIX = rb" ?(?:\[TRT\]:? )?(?:[^\s:]{1,200}+:[0-9]+: )?(?:ERROR: |Signal: |" + b"|".join(_STARTS) + rb")?"
+_CUTS = (*_PREFIXES, *_STARTS, rb"\r")
+_LOOKAROUND = re.compile(rb"\(\?<?[=!][^()]*\)")
 
 _CARRIER = r"(?:\s*(?:>|[\w.-]+ +\| |[0-9-]{10}T[0-9:.]+Z |#[0-9]+ [0-9.]+ |\[(?:rank[0-9]+|pod/\S+)\]:? ))*\s*"
 _TAG = r"\[[VIWEF!]\] |\b(?:ERROR|WARNING|WARN|INFO|VERBOSE)\b[:\]]?|\b(?:Error|Warning): |\.cc:[0-9]+\] "
@@ -79,11 +78,23 @@ def batches(chunks: Iterable[bytes]) -> Iterator[Batch]:
 
 def split(line: int, text: bytes) -> Batch:
     """The messages of one line."""
-    edges = [0, *map(re.Match.start, _CUT.finditer(text)), len(text)]
+    # A long line holds few kinds of prefix, and `re` is several times faster when it looks for those alone.
+    kinds = sorted(_cut_finder().indices(text) or ()) if len(text) > LONGEST_RECORD else range(len(_CUTS))
+    edges = [0, *map(re.Match.start, _cutter(*kinds).finditer(text) if kinds else ()), len(text)]
     records = [text[start:end] for start, end in pairwise(edges)]
     if max(map(len, records)) > LONGEST_RECORD:
         records = [window for record in records for window in _windows(record)]
     return Batch(repeat(line), records, True)
+
+
+@cache
+def _cut_finder() -> PatternSet[None]:
+    return PatternSet((f"(?-i){_LOOKAROUND.sub(b'', cut).decode()}", None) for cut in _CUTS)
+
+
+@lru_cache(maxsize=64)
+def _cutter(*kinds: int) -> re.Pattern[bytes]:
+    return re.compile(b"|".join(_CUTS[kind] + _AFTER_PREFIX * (kind < len(_PREFIXES)) for kind in kinds))
 
 
 def _windows(record: bytes) -> list[bytes]:

@@ -16,7 +16,7 @@ from typing import Any
 from onnxtrt_debug.errors import InputError
 
 LARGEST_LOG = 1 << 30  # bytes, once unpacked
-CHUNK = 1 << 18
+CHUNK = 1 << 19
 
 _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
 _ARCHIVES = (b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf")

@@ -1,0 +1,62 @@
+"""The `triage` command."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from onnxtrt_debug.errors import InputError
+from onnxtrt_debug.text import printable, slug
+
+_EXIT_CODES = {"passed": 0, "failed": 1, "unknown": 3}
+
+
+def triage(
+    logs: Annotated[list[str], typer.Argument(metavar="LOG...", help="Log files; - is standard input.")],
+    model: Annotated[
+        Path | None, typer.Option(help="The ONNX model of the run, to map the log's names to its nodes.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="With --model: the folder, or .onnx file, for the suspect subgraph. Default: here."
+        ),
+    ] = None,
+    diff: Annotated[str | None, typer.Option(metavar="LOG", help="A log that passed, to compare with.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line for each log.")] = False,
+) -> None:
+    """Explains TensorRT logs: the outcome, the root cause, the node and the next step."""
+    from onnxtrt_debug.pipeline.triage import triage as explain
+    from onnxtrt_debug.render.triage import render_triage
+
+    if [*logs, diff].count("-") > 1 or (diff == "-" and len(logs) > 1):
+        raise InputError("Standard input can be read only once. Save the log to a file.")
+    codes = set()
+    for position, log in enumerate(logs, 1):
+        subgraph = _subgraph_path(output, log, position if len(logs) > 1 else None) if model or output else None
+        try:
+            answer = explain(log, model=model, subgraph=subgraph, diff=diff)
+        except InputError as error:
+            if len(logs) == 1:
+                raise
+            print("error:", printable(str(error)), file=sys.stderr)  # the other logs are still read
+            codes.add(error.exit_code)
+            continue
+        codes.add(_EXIT_CODES[answer.outcome])
+        if as_json:
+            print(json.dumps(answer.to_json()), flush=True)
+        else:
+            text = "\n" * (position > 1) + render_triage(answer, min(shutil.get_terminal_size((120, 0)).columns, 160))
+            encoding = sys.stdout.encoding or "utf-8"
+            print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    raise typer.Exit(min(codes, key=(2, 1, 3, 0).index))
+
+
+def _subgraph_path(output: Path | None, log: str, position: int | None) -> Path:
+    if output and output.suffix == ".onnx":
+        return output.with_stem(f"{output.stem}-{position}") if position else output
+    stem = "-".join(filter(None, [position and str(position), slug(Path(log).stem), "suspect"]))
+    return (output or Path()) / f"{stem}.onnx"

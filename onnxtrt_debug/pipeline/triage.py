@@ -1,0 +1,41 @@
+"""Explains a log."""
+
+from pathlib import Path
+
+from onnxtrt_debug.errors import InputError
+from onnxtrt_debug.triage.diagnosis import read_log
+from onnxtrt_debug.triage.diff import depart
+from onnxtrt_debug.triage.result import Triage
+
+
+def triage(
+    log: str | Path,
+    *,
+    model: str | Path | None = None,
+    subgraph: str | Path | None = None,
+    diff: str | Path | None = None,
+) -> Triage:
+    """Says whether the run in `log` passed and, if not, why. `-` is standard input.
+
+    With `model`, the names in the log are mapped to its nodes, and those are written to the file `subgraph` if that is
+    given. `diff` is the log of a run that passed, to compare with. Raises InputError for a file that cannot be read.
+    """
+    if subgraph is not None and model is None:
+        raise InputError("A subgraph is cut from a model. Give the model with --model.")
+    if log == diff == "-":
+        raise InputError("Standard input can be read only once. Save one of the logs to a file.")
+    answer, trail = read_log(str(log), detailed=model is not None or diff is not None)
+    if diff is not None:
+        baseline = read_log(str(diff), detailed=True)
+        if (answer.outcome, baseline[0].outcome) == ("passed", "failed"):  # given the other way round
+            baseline, (answer, trail) = (answer, trail), baseline
+        answer.diff = depart(baseline, (answer, trail))
+        if baseline[0].outcome != "passed":
+            answer.notes.append(f"The log to compare with does not pass either: its outcome is {baseline[0].outcome}.")
+    if model is not None:
+        from onnxtrt_debug.graph.load import load
+        from onnxtrt_debug.triage.subgraph import match_model
+
+        inputs = [Path(path) for path in (log, model, diff) if path is not None]
+        answer.model = match_model(load(model), answer, trail, Path(subgraph) if subgraph else None, inputs)
+    return answer

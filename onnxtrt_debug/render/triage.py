@@ -1,0 +1,158 @@
+"""A triaged log as one screen of plain text."""
+
+import textwrap
+from collections.abc import Iterator
+from itertools import groupby
+
+from onnxtrt_debug.text import count, printable, some
+from onnxtrt_debug.triage.result import Departure, Evidence, Facts, ModelMatch, Triage, WarningGroup
+
+_INDENT = 10
+_MOST_WARNINGS = 8
+_MATTERS = {"yes": "matters", "maybe": "may matter", "no": "harmless"}
+
+Row = tuple[str, str]  # a label, and its text
+
+
+def render_triage(answer: Triage, width: int = 120) -> str:
+    blocks = [_diagnosis(answer), _warnings(answer.warnings), _facts(answer.facts)]
+    if answer.diff:
+        blocks.insert(1, _departure(answer.diff))
+    parts = [f"{_heading(answer)}\n{_verdict(answer)}", *(_table(block, max(width, 60)) for block in blocks)]
+    return "\n\n".join(filter(None, parts))
+
+
+def _table(rows: Iterator[Row], width: int) -> str:
+    lines = []
+    for label, group in groupby(rows, key=lambda row: row[0]):
+        for position, (_, text) in enumerate(group):
+            first = ("" if position else label).ljust(_INDENT)
+            lines += textwrap.wrap(
+                printable(text),
+                width,
+                initial_indent=first,
+                subsequent_indent=" " * (_INDENT + 2),
+                break_long_words=False,  # names and paths stay whole, to be copied
+                break_on_hyphens=False,
+            )
+    return "\n".join(lines)
+
+
+def _short(text: str, limit: int) -> str:
+    """Both ends of a long text, since names differ most at their ends."""
+    return text if len(text) <= limit else f"{text[: limit * 2 // 3]} ... {text[-limit // 3 :]}"
+
+
+def _line(shown: Evidence, limit: int = 420) -> str:
+    return f"line {shown.line:,}: {_short(shown.text, limit)}"
+
+
+def _heading(answer: Triage) -> str:
+    versions = answer.facts.versions
+    shown = [f"{name} {versions[name]}" for name in ("TensorRT", "TensorRT-RTX", "Opset") if name in versions]
+    details = ", ".join([*answer.tools, *shown, *filter(None, [versions.get("Selected Device")])])
+    return printable(f"{answer.log}  ({details})" if details else answer.log)
+
+
+def _verdict(answer: Triage) -> str:
+    phase = f" in {answer.phase}" if answer.phase else ""
+    return answer.outcome.upper() + phase + (f": {answer.cause}" if answer.cause else "")
+
+
+def _diagnosis(answer: Triage) -> Iterator[Row]:
+    yield "why", answer.explanation
+    yield from (("node", text) for text in _nodes(answer))
+    yield from (("evidence", _line(shown)) for shown in answer.evidence)
+    yield from (("suspects", f"Not proven, line {s.line:,}: {_short(s.text, 400)}") for s in answer.suspects)
+    if answer.model:
+        yield from (("model", text) for text in _model(answer.model))
+    yield from (("note", note) for note in answer.notes)
+    if len(answer.runs) > 1:
+        runs = [f"line {run.line:,} {run.cause or run.outcome}" for run in answer.runs]
+        yield "runs", some(runs, 8)
+    if answer.remedy:
+        yield "next", answer.remedy
+
+
+def _nodes(answer: Triage) -> Iterator[str]:
+    reports = answer.named_nodes if answer.phase == "parse" else []
+    report = next((r for r in reports if r.at in answer.evidence), None)
+    if answer.node or report:
+        name = _short(answer.node, 400) if answer.node else f"number {report and report.number}"
+        op = (report and report.op) or answer.op
+        yield (
+            name
+            + (f" ({op})" if op else "")
+            + (f", for the {answer.op} inside it" if answer.op != op and answer.op else "")
+        )
+        if not answer.node and not answer.model:
+            yield "The log does not give its name; --model finds it."
+    elif answer.op:
+        yield f"not named; its op is {answer.op}"
+    if others := [f"{_short(r.name or f'number {r.number}', 80)} ({r.op})" for r in reports if r is not report]:
+        yield f"also reported: {some(dict.fromkeys(others), 5)}"
+
+
+def _model(match: ModelMatch) -> Iterator[str]:
+    for certain, word in ((True, ""), (False, "perhaps ")):
+        if names := [f"{_short(n.name or n.output, 80)} ({n.op_type})" for n in match.nodes if n.certain is certain]:
+            yield word + some(names, 6)
+    if match.unmatched:
+        yield f"no node found for {some(_short(name, 120) for name in match.unmatched)}: is this the model of that run?"
+    elif not match.nodes:
+        yield "The log names no node."
+    if match.subgraph:
+        yield f"wrote {match.subgraph}, which has not been tried on TensorRT"
+
+
+def _departure(diff: Departure) -> Iterator[Row]:
+    yield "diff", f"against {diff.baseline}: {count(diff.shared_steps, 'step')} in common"
+    if diff.passing_step or diff.failing_step:
+        yield "diff", f"then there, {_line(diff.passing_step) if diff.passing_step else 'no further step'}"
+        yield "diff", f"and here, {_line(diff.failing_step) if diff.failing_step else 'no further step'}"
+    for change in diff.differences[:12]:
+        yield "diff", f"{change.what}: {change.passing or 'not given'} there, {change.failing or 'not given'} here"
+    if len(diff.differences) > 12:
+        yield "diff", f"and {len(diff.differences) - 12:,} more; --json lists all"
+    if diff.new_warnings:
+        yield "diff", f"warnings only here: {some(diff.new_warnings, 8)}"
+
+
+def _warnings(groups: list[WarningGroup]) -> Iterator[Row]:
+    groups = sorted(groups, key=lambda group: group.id == "other")
+    for group in groups[:_MOST_WARNINGS]:
+        at = f" At {some(_short(name, 80) for name in group.at)}." if group.at else ""
+        if group.id == "other":
+            yield "warnings", f"{group.count:,}x not in the catalogue, {_line(group.first, 160)}"
+        else:
+            where = f"{_MATTERS[group.matters]}, line {group.first.line:,}"
+            yield "warnings", f"{group.count:,}x {group.id} ({where}): {group.advice}{at}"
+    if len(groups) > _MOST_WARNINGS:
+        yield "warnings", f"and {count(len(groups) - _MOST_WARNINGS, 'more group')}; --json lists all"
+
+
+def _facts(facts: Facts) -> Iterator[Row]:
+    if facts.command:
+        yield "command", _short(facts.command, 300)
+    elif settings := [f"{key}: {facts.settings[key]}" for key in ("Precision", "Workspace") if key in facts.settings]:
+        yield "settings", ", ".join(settings)
+    layers = " > ".join(f"{layers:,}" for layers, _ in groupby(step.layers for step in facts.layer_counts[:40]))
+    hits, entries = facts.timing_cache.get("hits"), facts.timing_cache.get("entries")
+    work = [
+        facts.nodes_parsed and f"{count(facts.nodes_parsed, 'node')} parsed",
+        layers and f"layers {layers}",
+        facts.fusions and count(facts.fusions, "fusion"),
+        facts.tactics_timed and f"{count(facts.tactics_timed, 'tactic')} timed",
+        hits is not None and f"{count(hits, 'timing-cache hit')} on {entries:,} entries",
+    ]
+    if any(work):
+        yield "work", ", ".join(part for part in work if isinstance(part, str) and part)
+    spans = [f"{span.phase} {span.seconds:,.0f} s" for span in facts.timeline[:8] if span.seconds and span.seconds >= 1]
+    stated = [f"{name} {seconds:,.1f} s" for name, seconds in facts.seconds.items() if seconds >= 0.05]
+    if spans or stated:
+        yield "time", "; ".join(filter(None, [", ".join(spans), stated and f"as stated: {', '.join(stated)}"]))
+    for layer in facts.slowest_layers[:3]:
+        seconds = f"{layer.seconds:,.0f} s, " if layer.seconds else ""
+        yield "slowest", f"{seconds}{count(layer.tactics, 'tactic')}: {_short(layer.name, 80)}"
+    if sizes := [f"{name} {size / 2**20:,.1f} MiB" for name, size in facts.memory_bytes.items() if size >= 2**16]:
+        yield "memory", some(sizes, 8)

@@ -1,0 +1,40 @@
+"""Where a log departs from one that passed."""
+
+from collections.abc import Iterator
+
+from onnxtrt_debug.triage.facts import Trail
+from onnxtrt_debug.triage.result import Departure, Difference, Facts, Triage
+
+
+def depart(passing: tuple[Triage, Trail], failing: tuple[Triage, Trail]) -> Departure:
+    (good, good_trail), (bad, bad_trail) = passing, failing
+    good_steps, bad_steps = good_trail.steps, bad_trail.steps
+    if not (good.facts.nodes_parsed and bad.facts.nodes_parsed):  # one is not verbose, so compare what both show
+        good_steps, bad_steps = ([s for s in steps if s.text.endswith(" begins")] for steps in (good_steps, bad_steps))
+    unequal = (i for i, (a, b) in enumerate(zip(good_steps, bad_steps, strict=False)) if a.text != b.text)
+    shared = next(unequal, min(len(good_steps), len(bad_steps)))
+    known = {warning.id for warning in good.warnings} | {"other"}
+    return Departure(
+        baseline=good.log,
+        differences=list(_differences(good.facts, bad.facts)),
+        new_warnings=[warning.id for warning in bad.warnings if warning.id not in known],
+        shared_steps=shared,
+        passing_step=good_steps[shared] if shared < len(good_steps) else None,
+        failing_step=bad_steps[shared] if shared < len(bad_steps) else None,
+    )
+
+
+def _differences(good: Facts, bad: Facts) -> Iterator[Difference]:
+    for theirs, ours in ((good.versions, bad.versions), (good.settings, bad.settings)):
+        yield from (Difference(key, value, ours[key]) for key, value in theirs.items() if ours.get(key, value) != value)
+    if good.command and bad.command:
+        theirs, ours = _flags(good.command), _flags(bad.command)
+        yield from (
+            Difference(key, theirs.get(key), ours.get(key)) for key in theirs | ours if theirs.get(key) != ours.get(key)
+        )
+
+
+def _flags(command: str) -> dict[str, str]:
+    """`--name=value` and `--name value` by name; a flag alone is "on"."""
+    parts = (part.strip().replace("=", " ", 1).partition(" ") for part in command.split(" --")[1:])
+    return {f"--{name}": value or "on" for name, _, value in parts}
