@@ -58,5 +58,5 @@ def triage(
 def _subgraph_path(output: Path | None, log: str, position: int | None) -> Path:
     if output and output.suffix == ".onnx":
         return output.with_stem(f"{output.stem}-{position}") if position else output
-    stem = "-".join(filter(None, [position and str(position), slug(Path(log).stem), "suspect"]))
+    stem = "-".join(filter(None, [str(position or ""), slug(Path(log).stem), "suspect"]))
     return (output or Path()) / f"{stem}.onnx"

@@ -106,7 +106,8 @@ def _model(match: ModelMatch) -> Iterator[str]:
 
 
 def _departure(diff: Departure) -> Iterator[Row]:
-    yield "diff", f"against {diff.baseline}: {count(diff.shared_steps, 'step')} in common"
+    last = f", up to {_line(diff.last_shared)}" if diff.last_shared else ""
+    yield "diff", f"against {diff.baseline}: {count(diff.shared_steps, 'step')} in common{last}"
     if diff.passing_step or diff.failing_step:
         yield "diff", f"then there, {_line(diff.passing_step) if diff.passing_step else 'no further step'}"
         yield "diff", f"and here, {_line(diff.failing_step) if diff.failing_step else 'no further step'}"
@@ -150,7 +151,7 @@ def _facts(facts: Facts) -> Iterator[Row]:
     spans = [f"{span.phase} {span.seconds:,.0f} s" for span in facts.timeline[:8] if span.seconds and span.seconds >= 1]
     stated = [f"{name} {seconds:,.1f} s" for name, seconds in facts.seconds.items() if seconds >= 0.05]
     if spans or stated:
-        yield "time", "; ".join(filter(None, [", ".join(spans), stated and f"as stated: {', '.join(stated)}"]))
+        yield "time", "; ".join(filter(None, [", ".join(spans), f"as stated: {', '.join(stated)}" if stated else None]))
     for layer in facts.slowest_layers[:3]:
         seconds = f"{layer.seconds:,.0f} s, " if layer.seconds else ""
         yield "slowest", f"{seconds}{count(layer.tactics, 'tactic')}: {_short(layer.name, 80)}"

@@ -13,13 +13,14 @@ from onnxtrt_debug.triage.source import Source
 from onnxtrt_debug.triage.suspects import find_suspects
 
 _MOST_RUNS = 100  # listed; all are read
-_MISSING_OP = r"(?:find plugin|registered for op): ([\w:]*\w)|In function check([A-Z]\w+):\s*\[8\]"
+_MISSING_OP = r"(?:find plugin|registered for op):? ([\w:]*\w)|In function check([A-Z]\w+):\s*\[8\]"
 _IMPORTER = r"In function import([A-Z]\w+):|\(import([A-Z]\w+)\)"
 _NOT_OPS = ("Input", "Inputs", "Model", "Initializers", "FallbackPluginImporter", "LocalFunction")
 # Where these messages hold a name, it is an input's or a file's.
 _ABOUT_NO_NODE = (
     *("profile-missing", "profile-invalid", "shape-outside-profile", "runtime-binding", "cuda-environment"),
     *("onnx-unreadable", "segfault", "api-changed", "bad-option", "accuracy-mismatch", "explicit-batch"),
+    *("out-of-memory", "illegal-memory-access", "cuda-context", "int8-calibration", "engine-not-saved"),
 )
 
 
@@ -66,8 +67,10 @@ def _diagnose(log: str, run: Run) -> Triage:
     if root:
         answer.cause = root.cause or ("invalid-node" if answer.phase == "parse" else "unrecognized-error")
         answer.evidence = list(root.evidence)
+        if root.excused:
+            answer.notes.append("The program tried another way after this error; the log does not show that it worked.")
     else:
-        answer.cause = "cause-not-shown"
+        answer.cause = run.lost or "cause-not-shown"
         answer.evidence = [failure.evidence[0] for failure in run.failures[-1:]]
         answer.evidence += [shown for shown, _ in run.endings[:2]] or [*filter(None, [run.traceback])]
     _name_node(answer, run, root)
@@ -87,7 +90,10 @@ def _without_failure(log: str, run: Run) -> Triage:
     if run.failures:
         answer.explanation = "The log has errors, but does not show that they stopped TensorRT, nor that it finished."
     elif run.sheet.phase:
-        answer.explanation = f"The log ends in the {run.sheet.phase} phase with no error and no verdict: it is cut off, or the run hung or was killed."
+        answer.explanation = (
+            f"The log ends in the {run.sheet.phase} phase with no error and no verdict: "
+            "it is cut off, or the run hung or was killed."
+        )
     else:
         answer.explanation = "The log shows neither a failure nor a success of TensorRT."
     answer.remedy = "Save the whole output, with both streams: COMMAND > build.log 2>&1"
@@ -100,7 +106,7 @@ def _phase(run: Run, root: Failure | None) -> Phase | None:
         return "load"
     if root and run.report_of(root):
         return "parse"
-    clues = [root and root.phase, *(phase for _, phase in run.frames)]
+    clues = [root.phase if root else None, *(phase for _, phase in run.frames)]
     entered = root.entered if root else run.sheet.phase
     followed = [*(f.phase for f in run.failures if not f.excused), *(phase for _, phase in run.endings)]
     # Few programs say when the parser has finished, so "parse" and "load" may be out of date.
@@ -120,7 +126,8 @@ def _name_node(answer: Triage, run: Run, root: Failure | None) -> None:
         answer.node, answer.op = decode(name) or None, decode(op)
         answer.evidence.append(Evidence(line, f"Parsing node: {decode(name)} [{decode(op)}]"))
     if answer.phase != "deserialize":
-        related = [f for f in run.failures if f.report == root.report and (report or f.cause == root.cause)]
+        same = (root.cause, "no-implementation" if root.cause == "workspace-too-small" else root.cause)
+        related = [f for f in run.failures if f.report == root.report and (report or f.cause in same)]
         answer.node = answer.node or next(filter(None, (subject(f.message) for f in [root, *related])), None)
     answer.op = _op(answer, run, root)
 

@@ -19,6 +19,7 @@ def depart(passing: tuple[Triage, Trail], failing: tuple[Triage, Trail]) -> Depa
         differences=list(_differences(good.facts, bad.facts)),
         new_warnings=[warning.id for warning in bad.warnings if warning.id not in known],
         shared_steps=shared,
+        last_shared=bad_steps[shared - 1] if shared else None,
         passing_step=good_steps[shared] if shared < len(good_steps) else None,
         failing_step=bad_steps[shared] if shared < len(bad_steps) else None,
     )

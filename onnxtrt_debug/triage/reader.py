@@ -34,12 +34,13 @@ class Reader:
 
     def _read(self, batch: Batch) -> Iterator[Run]:
         lines, records, glued = batch
-        # Records that differ only in decimal or hex digits are matched once, and most mean nothing and are dropped in bulk.
+        # Records that differ only in decimal or hex digits are matched once.
         forms = list(map(bytes.translate, records, repeat(_ZEROS)))
         samples = dict(zip(forms, records, strict=True))
         meanings = dict(zip(samples, map(meaning_of, samples.values()), strict=True))
         for each in set(meanings.values()):
             self.tools |= dict.fromkeys(each.tools)
+        # Most mean nothing, and are dropped in bulk.
         telling = {
             form
             for form, each in meanings.items()
@@ -110,4 +111,6 @@ class Reader:
         if each.severity is None:
             return each.has_cause or "exception" in each.signs
         # Where newlines were lost, a message with no prefix hangs on to the record before it.
-        return each.severity == "error" or (each.has_cause and (glued or "fatal_warning" in each.signs))
+        return each.severity == "error" or (
+            each.has_cause and ((glued and not each.facts) or "fatal_warning" in each.signs)
+        )

@@ -26,6 +26,7 @@ _IN_BRACKETS = (
 _PREFIXES = (
     *(rb"\[" + prefix for prefix in _IN_BRACKETS),
     rb"TRT - " + _WORD,
+    rb"0x[0-9a-f]{1,16} +(?:ERROR|WARN|INFO) ",  # GStreamer
     rb"- " + _WORD + rb" ",
     *(word + rb"[:\]]" for word in (b"ERROR", b"WARNING", b"INFO", b"VERBOSE")),
     *(word + rb"(?<![A-Za-z] " + word + rb"): " for word in (b"Verbose", b"Info", b"Warning")),
@@ -35,7 +36,14 @@ _PREFIXES = (
 # Messages that are printed with no prefix.
 _STARTS = (
     *(rb"&&&& ", rb"While parsing node", rb"In node -?[0-9]", rb"Traceback \(most", rb"what\(\):", rb"Internal: "),
-    *(rb"Segmentation fault", rb"Aborted", rb"Killed", rb"Input filename:", rb"Unsupported ONNX data", rb"TensorRT: e"),
+    *(
+        rb"Segmentation fault",
+        rb"Aborted",
+        rb"Killed(?![a-z_/])",
+        rb"Input filename:",
+        rb"Unsupported ONNX data",
+        rb"TensorRT: e",
+    ),
     *(rb"\#[0-9]{1,3} +0x", rb"File \"", rb"ModuleNotFoundError: "),
     *(name + rb"Error: " for name in (b"Runtime", b"Assertion", b"Type", b"Attribute", b"Value", b"Import", b"OS")),
 )
@@ -83,7 +91,8 @@ def split(line: int, text: bytes) -> Batch:
     edges = [0, *map(re.Match.start, _cutter(*kinds).finditer(text) if kinds else ()), len(text)]
     records = [text[start:end] for start, end in pairwise(edges)]
     if max(map(len, records)) > LONGEST_RECORD:
-        records = [window for record in records for window in _windows(record)]
+        for index in reversed([i for i, record in enumerate(records) if len(record) > LONGEST_RECORD]):
+            records[index : index + 1] = _windows(records[index])
     return Batch(repeat(line), records, True)
 
 

@@ -6,7 +6,7 @@ from onnxtrt_debug.triage.result import NamedNode
 
 _MOST_REPORTS = 200
 
-_HEADER = r'While parsing node number (\d{1,9}) \[([^\s\]]+)(?: -> "(.*?)")?\]'
+_HEADER = r'While parsing node number (\d{1,9})(?: \[([^\s\]]+)(?: -> "(.*?)")?\])?'
 _ONE_LINE = r"In node (\d{1,9}) (?:with name: (.*?) and operator: (\S*) )?\("
 _FIELD = r'(name|op_type): "((?:[^"\\]|\\.)*)"|Node name: (.*?)\s*(?:$|\[\d\d/)|--- (Begin|End) node'
 
@@ -24,6 +24,8 @@ class Reports:
 
     def header(self, line: int, record: bytes) -> None:
         if found := expression(_HEADER).search(decode(record)):
+            if self.nodes and (self.nodes[-1].number, self.nodes[-1].op) == (int(found[1]), None):
+                self.nodes.pop()  # the same error in one line, which said less
             self.nodes.append(
                 NamedNode(evidence(line, record), op=found[2], number=int(found[1]), output=found[3] or None)
             )

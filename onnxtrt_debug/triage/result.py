@@ -127,6 +127,7 @@ class Departure:
     differences: list[Difference]
     new_warnings: list[str]
     shared_steps: int
+    last_shared: Evidence | None
     passing_step: Evidence | None  # the first steps that differ; null where that log has no more
     failing_step: Evidence | None
 

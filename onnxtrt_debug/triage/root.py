@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from onnxtrt_debug.triage.run import Failure, Run
 
-_VAGUE = (None, "internal-error")
+_VAGUE = (None, "internal-error", "cuda-call-failed")
 _AFTERMATH = ("segfault", "cuda-environment")  # these follow other errors without explaining them
 _SAME_LAYER = 50  # lines between a tactic skipped for memory and the error about its layer
 
@@ -12,8 +12,9 @@ _SAME_LAYER = 50  # lines between a tactic skipped for memory and the error abou
 def find_root(run: Run) -> Failure | None:
     telling = [failure for failure in run.failures if failure.cause or failure.from_tensorrt]
     candidates = [failure for failure in telling if not failure.excused]
-    if not candidates and (run.in_trouble or run.sheet.phase != "build"):
-        candidates = [failure for failure in telling if failure.cause != "unsupported-op"]
+    if not candidates:  # what the program tried to get around counts after all, if it never succeeded
+        retried = [failure for failure in telling if failure.phase == "deserialize"]
+        candidates = [f for f in telling if f.cause != "unsupported-op"] if run.in_trouble else retried
     if not candidates:
         return None
     first = candidates[0]
@@ -28,7 +29,9 @@ def _sharpen(run: Run, first: Failure, later: list[Failure]) -> Failure:
         later = [failure for failure in later if failure.report == first.report]
     sharper = [failure for failure in later if failure.cause not in (*_VAGUE, *_AFTERMATH)]
     if first.cause is None:
-        sharper += [f for f in later if f.cause == "internal-error" or (f.cause == "cuda-environment" and not f.phase)]
+        sharper += [
+            f for f in later if (f.cause and f.cause in _VAGUE) or (f.cause == "cuda-environment" and not f.phase)
+        ]
     return sharper[0] if sharper else first
 
 

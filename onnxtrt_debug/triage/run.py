@@ -14,8 +14,10 @@ _MOST_ERRORS = 200  # distinct ones; past that only an error that names a cause 
 _MOST_LOOKED_AT = 2000
 _MOST_FRAMES = 32
 _NEAR = 8  # lines between a failed allocation and the note that its tactic was skipped
+_OF_A_TACTIC = (None, "out-of-memory", "internal-error", "cuda-call-failed")
 _DEATHS = ("segfault", "illegal-memory-access")
 _REPORT_SIGNS = frozenset({"report_header", "report_dump"})
+_ENDINGS = ("failed", "aborted", "crash", "hang")
 _PLUGIN = r"(?:for plugin|for op): ([\w:]*\w)"
 
 
@@ -48,6 +50,7 @@ class Run:
         self.traceback: Evidence | None = None
         self.verdict: Evidence | None = None
         self.success: Evidence | None = None
+        self.lost: str | None = None  # "crash" or "hang", in a log of our own
         self.announced = False  # it began with a banner, so it should end with a verdict
         self.read_model = False
         self.stderr_lost: int | None = None
@@ -85,15 +88,15 @@ class Run:
             self.endings.clear()
             for failure in self.failures:
                 failure.fatal, failure.excused = False, True
-        if ("success" in signs and meaning.severity != "error") or "passed" in signs:
-            self._succeed(line, record)
+        if (signs & {"built", "ran"} and meaning.severity != "error") or "passed" in signs:
+            self._succeed(line, record, built=bool(signs & {"built", "passed"}))
         if "harmless" not in signs:
             self._see_ending(line, record, meaning)
 
     def skip_tactic(self, line: int, record: bytes, *, for_memory: bool) -> None:
         """The builder goes on without a tactic, which is what the errors just before were about."""
         for failure in self.failures[-_NEAR:]:
-            if line - failure.evidence[0].line <= _NEAR and failure.cause in (None, "out-of-memory", "internal-error"):
+            if line - failure.evidence[0].line <= _NEAR and failure.cause in _OF_A_TACTIC:
                 failure.excused = not failure.fatal
         if for_memory:
             self._last_skip = (line, record)
@@ -126,7 +129,7 @@ class Run:
             failure = self._seen[key] = Failure(
                 [evidence(line, record)],
                 text,
-                cause and cause.id,
+                cause.id if cause else None,
                 (cause and cause.phase) or meaning.during,
                 self.sheet.phase,
                 from_tensorrt,
@@ -147,7 +150,7 @@ class Run:
         text = decode(record)
         failure.message += "\n" + text[code.start() :] if (code := expression(r"\[\d\d?\] ").search(text)) else ""
         cause = classify(failure.message, whole_model=True)
-        failure.cause = cause and cause.id
+        failure.cause = cause.id if cause else None
         failure.phase = (cause and cause.phase) or "parse"
         return True
 
@@ -163,6 +166,13 @@ class Run:
         if "report_line" in signs and not self.reports.full:
             node = self.reports.one_line(line, record)
             return nodes.index(node) if node else -1
+        if (
+            self.failures
+            and "Invalid Node - " in (last := self.failures[-1]).message
+            and line - last.evidence[-1].line <= 1
+            and "report_function" not in signs
+        ):
+            return last.report  # the reason, on the line below
         # A report ends with its `In function` line; the library's own errors come before the report.
         if "report_function" not in signs:
             return len(nodes)
@@ -181,7 +191,8 @@ class Run:
         signs = meaning.signs
         if "failed" in signs or "passed" in signs:
             self.verdict = evidence(line, record)
-        if "failed" in signs or "aborted" in signs or ("consequence" in signs and not meaning.warnings):
+        self.lost = min(signs & {"crash", "hang"}, default=self.lost)
+        if not signs.isdisjoint(_ENDINGS) or ("consequence" in signs and not meaning.warnings):
             if len(self.endings) < _MOST_FRAMES:
                 self.endings.append((evidence(line, record), meaning.during if "failed" not in signs else None))
                 self._give_up()
@@ -193,10 +204,14 @@ class Run:
         for failure in self.failures:
             failure.fatal = failure.fatal or (not failure.excused and bool(failure.cause or failure.from_tensorrt))
 
-    def _succeed(self, line: int, record: bytes) -> None:
-        """What came before did not stop the run. An error during inference still spoils its results."""
+    def _succeed(self, line: int, record: bytes, *, built: bool) -> None:
+        """What came before did not stop the run. But a program goes on after a failed inference, with wrong results."""
         self.success, self.traceback = evidence(line, record), None
-        spoiling = [f for f in self.failures if f.fatal or (f.cause and (f.phase or f.entered) == "run")]
+        spoiling = [
+            f
+            for f in self.failures
+            if f.fatal or (f.cause and not f.excused and (not built or (f.phase or f.entered) == "run"))
+        ]
         if len(spoiling) < len(self.failures):
             kept = set(map(id, spoiling))
             self.survived += [f for f in self.failures if id(f) not in kept][: _MOST_ERRORS - len(self.survived)]

@@ -18,7 +18,11 @@ from onnxtrt_debug.errors import InputError
 LARGEST_LOG = 1 << 30  # bytes, once unpacked
 CHUNK = 1 << 19
 
-_UNPACKERS: dict[bytes, Callable[[Any], Any]] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
+_UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9]1AY": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+}
 _ARCHIVES = (b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf")
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -31,7 +35,8 @@ _NOT_TEXT = bytes([*range(7), *range(14, 27)])
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\n]{0,200}(?:\x07|\x1b\\)|\([A-Z])")
 _PASTED_COLOURS = re.compile(rb"\[[0-9]{1,2}(?:;[0-9]{1,3}){0,4}m")  # the escape character itself was lost
 _TYPOGRAPHY = {"\u201c": '"', "\u201d": '"', "\u2018": "'", "\u2019": "'", "\u2026": "...", "\u00a0": " "}
-_DOCKER_JSON = {b'{"log":"': b"", b'\\n","stream"': b'\r"stream"', b'\\"': b'"', b"\\u003e": b">", b"\\u0026": b"&"}
+_DOCKER_TAIL = re.compile(rb'\\n","stream":.*')
+_DOCKER_JSON = {b'{"log":"': b"", b'\\"': b'"', b"\\u003e": b">", b"\\u0026": b"&"}
 
 
 class _Rejoined(io.RawIOBase):
@@ -66,7 +71,7 @@ class Source:
         head = stream.read(8)
         if head.startswith(_ARCHIVES):
             raise InputError(f"{self.name} is an archive. Unpack it first; only gzip, bzip2 and xz are read directly.")
-        unpack = next((how for magic, how in _UNPACKERS.items() if head.startswith(magic)), None)
+        unpack = next((how for magic, how in _UNPACKERS.items() if re.match(magic, head)), None)
         read = unpack(_Rejoined(head, stream)).read1 if unpack else stream.read
         held, size = b"" if unpack else head, 0
         try:
@@ -139,6 +144,7 @@ def _clean(data: bytes) -> bytes:
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r\n", b"\n") if b"\n" in data else data.replace(b"\r", b"\n")
     if data.startswith(b'{"log":"'):
+        data = _DOCKER_TAIL.sub(b"", data)
         for escaped, plain in _DOCKER_JSON.items():
             data = data.replace(escaped, plain)
     if not data.isascii():

@@ -8,7 +8,7 @@ from onnxtrt_debug.triage.records import decode
 from onnxtrt_debug.triage.result import Suspect, Triage
 from onnxtrt_debug.triage.run import Run
 
-_UNEXPLAINED = ("cause-not-shown", "unrecognized-error", "internal-error", "segfault")
+_UNEXPLAINED = ("cause-not-shown", "unrecognized-error", "internal-error", "segfault", "crash", "hang")
 _SMALL_WORKSPACE_MIB = 256
 _SYSTEM = r"libc[.-]|libpthread|libstdc\+\+|libgcc|\?\? \(\)$"
 _ADVICE = {
@@ -52,7 +52,7 @@ def find_suspects(run: Run, answer: Triage) -> Iterator[Suspect]:
 def _from_backtrace(run: Run) -> Iterator[Suspect]:
     frames = [frame for frame, _ in run.frames if not expression(_SYSTEM).search(frame.text)]
     if frames and "LogStream" in frames[0].text:
-        text = "TensorRT crashed while calling the logger, which was most likely destroyed before the engine. Keep it alive."
+        text = "TensorRT crashed while calling the logger, which was most likely destroyed before the engine."
         yield Suspect(text, frames[0].line)
     elif frames and (library := expression(r"lib[\w+.-]+\.so").search(frames[0].text)):
         yield Suspect(f"The crash is inside {library[0]}.", frames[0].line)
