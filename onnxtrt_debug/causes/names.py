@@ -13,7 +13,9 @@ _SUBJECTS = (
     r"(?m)Invalid Node - (.+?)\s*(?:$|\w+::\w+: Error Code|\[\w+\.cpp::)",
     r"failed\. (.+?) has no runners",
     rf"{_LAYER_TYPE}?({_SCOPE}): (?:reshaping failed|dimensions not compatible|ISliceLayer has out)",
-    rf"[(\s]{_LAYER_TYPE}(.+?): ",
+    rf"\({_LAYER_TYPE}(.+?): ",
+    rf"\s{_LAYER_TYPE}({_SCOPE}): ",
+    r"(\[[A-Z_]+\]-\[.*?\]-\[.*?\]): ",  # Torch-TensorRT
     rf"Error Code \d+: [A-Za-z ]+ \(({_SCOPE}): ",
     r"\bLayer (.+?) failed validation",
     rf"^({_SCOPE}): (?:[a-z]|I\w+Layer|[A-Z][a-z]+ [a-z])",
@@ -30,9 +32,12 @@ _NOT_A_NAME = (
     r"(?:[A-Z]+_[A-Z_]+|ERROR|WARNING|\w*(?:Error|Exception)|I[A-Z]\w+::\w+|\S+\.(?:cpp|cc|h|hpp|cu|py|so)\b\S*|Internal|Instruction|"
     r"Signal|Note|Error\[\d+\]|condition|error|what|bash|TensorRT|Reason|pybind11\S*)"
 )
+_PROSE = ("applied to ", "must ", "inputs ", "has ", "cannot ", "requires ", "does ")  # after a layer's type
 
 
 def _is_name(text: str, pattern: str) -> bool:
+    if text.startswith(_PROSE):
+        return False
     return _SCOPE not in pattern or not expression(_NOT_A_NAME).fullmatch(text)
 
 

@@ -61,7 +61,7 @@ def _weight(answer: Triage) -> int:
 
 def _diagnose(log: str, run: Run) -> Triage:
     root = find_root(run)
-    if root is None and not run.in_trouble and not any("Error: " in f.message[:80] for f in run.failures):
+    if root is None and not run.in_trouble and not any(f.grave and not f.excused for f in run.failures):
         return _without_failure(log, run)
     answer = Triage(log, "failed", _phase(run, root))
     if root:
@@ -71,7 +71,7 @@ def _diagnose(log: str, run: Run) -> Triage:
             answer.notes.append("The program tried another way after this error; the log does not show that it worked.")
     else:
         answer.cause = run.lost or "cause-not-shown"
-        answer.evidence = [failure.evidence[0] for failure in run.failures[-1:]]
+        answer.evidence = [failure.evidence[0] for failure in run.failures[:1] + run.failures[-1:]]
         answer.evidence += [shown for shown, _ in run.endings[:2]] or [*filter(None, [run.traceback])]
     _name_node(answer, run, root)
     if answer.cause == "segfault":

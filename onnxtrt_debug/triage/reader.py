@@ -11,7 +11,7 @@ from onnxtrt_debug.triage.run import Run
 from onnxtrt_debug.triage.source import Source
 from onnxtrt_debug.triage.tally import Tally
 
-_TACTIC_WARNINGS = ("tactic-skipped", "tactic-failed", "allocation-refused")
+_TACTIC_WARNINGS = ("tactic-skipped", "tactic-failed")
 _DIGIT = re.compile(rb"[0-9]")
 _ZEROS = bytes.maketrans(b"123456789abcdef", b"0" * 15)
 _BOUNDARIES = frozenset({"banner", "model_header", "passed", "failed"})
@@ -103,7 +103,7 @@ class Reader:
             run.error(line, record, each)
         elif each.severity == "warning" and not signs & {"retry", "consequence"}:
             self.tally.add_unknown(line, record)
-        if len(signs) > ("tensorrt" in signs):
+        if each.has_signs:
             run.see(line, record, each)
 
     @staticmethod

@@ -44,7 +44,7 @@ _STARTS = (
         rb"Unsupported ONNX data",
         rb"TensorRT: e",
     ),
-    *(rb"\#[0-9]{1,3} +0x", rb"File \"", rb"ModuleNotFoundError: "),
+    *(rb"Parsing node: ", rb"\#[0-9]{1,3} +0x", rb"File \"", rb"ModuleNotFoundError: "),
     *(name + rb"Error: " for name in (b"Runtime", b"Assertion", b"Type", b"Attribute", b"Value", b"Import", b"OS")),
 )
 _AFTER_PREFIX = rb" ?(?:\[TRT\]:? )?(?:[^\s:]{1,200}+:[0-9]+: )?(?:ERROR: |Signal: |" + b"|".join(_STARTS) + rb")?"

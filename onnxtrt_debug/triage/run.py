@@ -16,7 +16,7 @@ _MOST_FRAMES = 32
 _NEAR = 8  # lines between a failed allocation and the note that its tactic was skipped
 _OF_A_TACTIC = (None, "out-of-memory", "internal-error", "cuda-call-failed")
 _DEATHS = ("segfault", "illegal-memory-access")
-_REPORT_SIGNS = frozenset({"report_header", "report_dump"})
+_NO_REASON = ("consequence", "failed", "report_header", "report_dump")
 _ENDINGS = ("failed", "aborted", "crash", "hang")
 _PLUGIN = r"(?:for plugin|for op): ([\w:]*\w)"
 
@@ -35,6 +35,7 @@ class Failure:
     parsing: tuple[int, bytes, bytes] | None
     plugin: str | None
     count: int = 1
+    grave: bool = False  # with no success after it, it shows that the run failed
     fatal: bool = False  # the program gave up after it
     excused: bool = False  # the program went on another way after it
 
@@ -120,8 +121,9 @@ class Run:
         stated = meaning.severity == "error"
         from_tensorrt = "error" in signs or (stated and "tensorrt" in signs)
         text = message(record)
-        consequence = "consequence" in signs or signs & _REPORT_SIGNS
-        cause = classify(text, whole_model=True, known_error=from_tensorrt and not consequence)
+        known_error = from_tensorrt or (stated and "front_end" in signs)
+        consequence = not signs.isdisjoint(_NO_REASON)
+        cause = classify(text, whole_model=True, known_error=known_error and not consequence)
         if consequence and cause and cause.id == "internal-error":
             cause = None
         failure = self._seen[key] = None
@@ -138,6 +140,7 @@ class Run:
                 self._plugin_name(),
             )
             failure.fatal = failure.cause in _DEATHS or bool(signs & {"terminal", "report_function", "report_line"})
+            failure.grave = known_error or "exception" in signs
             self.failures.append(failure)
         self._unfinished = failure if text.endswith(":") and "report_function" in signs else None
 
