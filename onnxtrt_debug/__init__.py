@@ -23,6 +23,8 @@ _EXPORTS = {
     "doctor": "pipeline.doctor",
     "fold": "pipeline.fold",
     "pack": "pipeline.pack",
+    "Triage": "triage.result",
+    "triage_log": "pipeline.triage",
     "verify": "pipeline.verify",
 }
 __all__ = sorted(_EXPORTS)
@@ -38,10 +40,12 @@ if TYPE_CHECKING:
     from onnxtrt_debug.pipeline.doctor import doctor as doctor
     from onnxtrt_debug.pipeline.fold import fold as fold
     from onnxtrt_debug.pipeline.pack import pack as pack
+    from onnxtrt_debug.pipeline.triage import triage_log as triage_log
     from onnxtrt_debug.pipeline.verify import verify as verify
     from onnxtrt_debug.report import Finding as Finding
     from onnxtrt_debug.report import Report as Report
     from onnxtrt_debug.report import Segment as Segment
+    from onnxtrt_debug.triage.result import Triage as Triage
 else:
 
     def __getattr__(name: str) -> object:

@@ -11,12 +11,14 @@ PUBLIC = {
     "Options",
     "Report",
     "Segment",
+    "Triage",
     "UnavailableError",
     "bisect",
     "build",
     "doctor",
     "fold",
     "pack",
+    "triage_log",
     "verify",
 }
 

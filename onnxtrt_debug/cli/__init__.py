@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import onnxtrt_debug
-from onnxtrt_debug.cli import commands
+from onnxtrt_debug.cli import commands, triage
 from onnxtrt_debug.errors import Error
 from onnxtrt_debug.text import printable
 
@@ -37,6 +37,7 @@ def _root(
 
 for _command in (commands.bisect, commands.fold, commands.build, commands.verify, commands.pack, commands.doctor):
     app.command()(_command)
+app.command()(triage.triage)
 
 
 def main() -> None:

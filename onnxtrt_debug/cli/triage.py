@@ -1,6 +1,5 @@
 """The `triage` command."""
 
-import json
 import shutil
 import sys
 from pathlib import Path
@@ -8,8 +7,10 @@ from typing import Annotated
 
 import typer
 
+import onnxtrt_debug as api
 from onnxtrt_debug.errors import InputError
-from onnxtrt_debug.text import printable, slug
+from onnxtrt_debug.render.lines import show
+from onnxtrt_debug.text import slug
 
 _EXIT_CODES = {"passed": 0, "failed": 1, "unknown": 3}
 
@@ -29,7 +30,6 @@ def triage(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line for each log.")] = False,
 ) -> None:
     """Explains TensorRT logs: the outcome, the root cause, the node and the next step."""
-    from onnxtrt_debug.pipeline.triage import triage as explain
     from onnxtrt_debug.render.triage import render_triage
 
     if [*logs, diff].count("-") > 1 or (diff == "-" and len(logs) > 1):
@@ -38,20 +38,19 @@ def triage(
     for position, log in enumerate(logs, 1):
         subgraph = _subgraph_path(output, log, position if len(logs) > 1 else None) if model or output else None
         try:
-            answer = explain(log, model=model, subgraph=subgraph, diff=diff)
+            answer = api.triage_log(log, model=model, subgraph=subgraph, diff=diff)
         except InputError as error:
             if len(logs) == 1:
                 raise
-            print("error:", printable(str(error)), file=sys.stderr)  # the other logs are still read
+            show([[f"error: {error}"]], sys.stderr)  # the other logs are still read
             codes.add(error.exit_code)
             continue
         codes.add(_EXIT_CODES[answer.outcome])
         if as_json:
-            print(json.dumps(answer.to_json()), flush=True)
+            print(answer.to_json(), flush=True)
         else:
-            text = "\n" * (position > 1) + render_triage(answer, min(shutil.get_terminal_size((120, 0)).columns, 160))
-            encoding = sys.stdout.encoding or "utf-8"
-            print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+            width = min(shutil.get_terminal_size((120, 0)).columns, 160)
+            show([[""]] * (position > 1) + [[line] for line in render_triage(answer, width).split("\n")])
     raise typer.Exit(min(codes, key=(2, 1, 3, 0).index))
 
 

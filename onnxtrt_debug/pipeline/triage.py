@@ -8,7 +8,7 @@ from onnxtrt_debug.triage.diff import depart
 from onnxtrt_debug.triage.result import Triage
 
 
-def triage(
+def triage_log(
     log: str | Path,
     *,
     model: str | Path | None = None,

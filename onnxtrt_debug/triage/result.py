@@ -1,7 +1,8 @@
 """What triage says about one log, as plain data."""
 
+import json
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from onnxtrt_debug.causes import Matters, Phase
 
@@ -155,5 +156,6 @@ class Triage:
     model: ModelMatch | None = None
     diff: Departure | None = None
 
-    def to_json(self) -> dict[str, Any]:
-        return {"schema": 1, **asdict(self)}
+    def to_json(self) -> str:
+        """One line of JSON."""
+        return json.dumps({"schema": 1, **asdict(self)})

@@ -1,6 +1,6 @@
 import pytest
 
-from onnxtrt_debug.pipeline.triage import triage
+from onnxtrt_debug import triage_log
 
 
 @pytest.fixture
@@ -17,4 +17,4 @@ def saved(tmp_path):
 
 @pytest.fixture
 def read(saved):
-    return lambda log, **options: triage(saved(log), **options)
+    return lambda log, **options: triage_log(saved(log), **options)

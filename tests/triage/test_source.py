@@ -2,11 +2,10 @@ import gzip
 import random
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onnxtrt_debug.errors import InputError
-from onnxtrt_debug.pipeline.triage import triage
+from onnxtrt_debug import InputError, triage_log
 from onnxtrt_debug.render.triage import render_triage
 from onnxtrt_debug.triage import records, source
 
@@ -35,7 +34,7 @@ def test_what_is_no_log_is_refused(data, says, read):
 def test_a_missing_file_and_a_folder_are_refused(tmp_path):
     for path in (tmp_path / "absent.log", tmp_path):
         with pytest.raises(InputError, match="Give the path of a log file"):
-            triage(path)
+            triage_log(path)
 
 
 def test_the_limit_counts_unpacked_bytes(read, monkeypatch):
@@ -105,7 +104,7 @@ FRAGMENTS = [
 ]
 
 
-@settings(derandomize=True, max_examples=400, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=400)
 @given(st.lists(st.sampled_from(FRAGMENTS), max_size=25))
 def test_any_text_gets_an_answer_that_is_safe_to_print(read, fragments):
     answer = read("a log\n" + "".join(fragments))
