@@ -33,9 +33,13 @@ def triage_log(
         if baseline[0].outcome != "passed":
             answer.notes.append(f"The log to compare with does not pass either: its outcome is {baseline[0].outcome}.")
     if model is not None:
-        from onnxtrt_debug.graph.load import load
+        from onnxtrt_debug.graph.load import check_output, load
         from onnxtrt_debug.triage.subgraph import match_model
 
-        inputs = [Path(path) for path in (log, model, diff) if path is not None]
-        answer.model = match_model(load(model), answer, trail, Path(subgraph) if subgraph else None, inputs)
+        graph, target = load(model), Path(subgraph) if subgraph else None
+        if target and target.parent.is_dir():  # a folder that is yet to be made holds no input
+            check_output(target, Path(model), graph)
+            if target.exists() and any(target.samefile(path) for path in (log, diff) if path and str(path) != "-"):
+                raise InputError(f"Writing {target} would change the log. Choose another path with -o.")
+        answer.model = match_model(graph, answer, trail, target)
     return answer

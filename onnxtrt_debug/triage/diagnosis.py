@@ -92,7 +92,7 @@ def _without_failure(log: str, run: Run) -> Triage:
     elif run.sheet.phase:
         answer.explanation = (
             f"The log ends in the {run.sheet.phase} phase with no error and no verdict: "
-            "it is cut off, or the run hung or was killed."
+            "it is cut off, or the run hung, was killed or went no further."
         )
     else:
         answer.explanation = "The log shows neither a failure nor a success of TensorRT."

@@ -42,6 +42,8 @@ def _in_context(run: Run, root: Failure, failures: list[Failure]) -> Failure:
         phases = {root.entered, *(phase for _, phase in run.endings)}
         if "plugin-not-registered" in causes or ("deserialize" in phases and "parse" not in phases):
             return replace(root, cause="plugin-not-registered", phase="deserialize")
+    if "data type: <UNKNOWN>" in root.message and "unsupported-op" in causes:
+        return causes["unsupported-op"]  # the input is a sequence or an optional, for the sake of an op that is refused
     if no_kernel := causes.get("workspace-too-small") or causes.get("no-implementation"):
         skip = run.last_skip()
         if root.cause == "out-of-memory" and not root.fatal:

@@ -1,6 +1,5 @@
 """Finds the nodes of a model that a log blames or suspects, and writes them as a model of their own."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 from onnxtrt_debug.errors import InputError
@@ -8,15 +7,14 @@ from onnxtrt_debug.graph import infer, weights
 from onnxtrt_debug.graph.cut import cut, leaving
 from onnxtrt_debug.graph.edges import Edges
 from onnxtrt_debug.graph.index import Graph
-from onnxtrt_debug.graph.load import source_files
 from onnxtrt_debug.graph.samples import Sampler
 from onnxtrt_debug.triage.facts import Trail
 from onnxtrt_debug.triage.locate import Hit, Locator
 from onnxtrt_debug.triage.result import ModelMatch, ModelNode, Triage
 
 
-def match_model(graph: Graph, answer: Triage, trail: Trail, target: Path | None, inputs: Iterable[Path]) -> ModelMatch:
-    """`target` is where the subgraph goes, if anywhere; it must be none of `inputs`."""
+def match_model(graph: Graph, answer: Triage, trail: Trail, target: Path | None) -> ModelMatch:
+    """`target` is where the subgraph goes, if anywhere."""
     locator = Locator(graph, trail)
     found: dict[str, list[Hit]] = {}
     for report in answer.named_nodes if answer.phase == "parse" else ():
@@ -30,13 +28,11 @@ def match_model(graph: Graph, answer: Triage, trail: Trail, target: Path | None,
         for n, certain in hits:
             node = graph.describe(n)
             nodes.setdefault(n, ModelNode(node.name, node.op_type, node.output, printed[:200], certain))
-    written = _write(graph, set(nodes), target, inputs) if nodes and target else None
+    written = _write(graph, set(nodes), target) if nodes and target else None
     return ModelMatch(list(nodes.values()), [printed for printed, hits in found.items() if not hits], written)
 
 
-def _write(graph: Graph, nodes: set[int], target: Path, inputs: Iterable[Path]) -> str:
-    if target.exists() and any(path.exists() and target.samefile(path) for path in (*inputs, *source_files(graph))):
-        raise InputError(f"{target} is one of the inputs. Give another place with -o.")
+def _write(graph: Graph, nodes: set[int], target: Path) -> str:
     # A constant must stay one: as an input it would change what TensorRT says.
     variable = graph.downstream(graph.inputs)
     members = nodes | graph.upstream((name for n in nodes for name in graph.reads[n]), lambda n: n not in variable)

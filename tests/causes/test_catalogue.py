@@ -95,6 +95,7 @@ def test_loose_wording_counts_only_in_a_known_error():
     [
         ("Error Code 4: Internal Error (onnx::Add_3: it is odd)", "onnx::Add_3"),
         ("(Unnamed Layer* 7) [Concatenation]: all concat input tensors differ", "(Unnamed Layer* 7) [Concatenation]"),
+        ("In node -1 with name:  and operator:  (f): In node -1 with name:  and operator:  (f): odd", None),
         ("INVALID_ARGUMENT: something is odd", None),
         ("engine.cpp:12: something is odd", None),
         ("Error Code 1: Myelin ([myelin_graph.h:12: f] it is odd)", None),

@@ -52,7 +52,8 @@ def test_layer_names(printed, outputs, model, read):
 def test_an_unnamed_layer_is_certain_only_when_the_log_ties_it_to_a_node(model, read):
     error = NO_KERNEL.format("(Unnamed Layer* 9) [ElementWise]")
     assert found(read(error, model=model)) == {"c": False}
-    tie = "[V] Parsing node: soft [Softmax]\n[V] Registering layer: (Unnamed Layer* 9) [ElementWise] for ONNX node: soft\n"
+    tie = "[V] Parsing node: soft [Softmax]\n"
+    tie += "[V] Registering layer: (Unnamed Layer* 9) [ElementWise] for ONNX node: soft\n"
     assert found(read(tie + error, model=model)) == {"y": True}
 
 
@@ -80,6 +81,8 @@ def test_the_subgraph_is_a_valid_model_that_keeps_its_constants(model, read, tmp
 
 def test_the_subgraph_never_replaces_an_input(model, read):
     before = model.read_bytes()
-    with pytest.raises(InputError, match="one of the inputs"):
+    with pytest.raises(InputError, match="would change the input model"):
         read(NO_KERNEL.format("soft"), model=model, subgraph=model)
+    with pytest.raises(InputError, match="would change the log"):
+        read(NO_KERNEL.format("soft"), model=model, subgraph=model.with_name("build.log"))
     assert model.read_bytes() == before
