@@ -13,6 +13,7 @@ from onnxtrt_debug.triage.facts import FACTS
 Severity = Literal["error", "warning", "info"]
 _GRAVEST_FIRST: tuple[Severity, ...] = ("error", "warning", "info")
 _QUALIFIERS = frozenset({"tensorrt", "front_end", "harmless", "fatal_warning"})  # say nothing on their own
+_OF_AN_ERROR = frozenset({"error", "terminal", "exception", "report_function", "report_code", "report_line"})
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -25,7 +26,7 @@ class Meaning:
     enters: Phase | None
     during: Phase | None
     tools: tuple[str, ...]
-    has_signs: bool
+    has_signs: bool  # of the run's course, rather than of this record's kind
     eventful: bool  # there is more to do than to note its facts and phase
     telling: bool  # there is anything to do
 
@@ -72,8 +73,8 @@ def _meaning(*indices: int) -> Meaning:
     warnings = [(name, True) for name in names("warning")]
     warnings += [(name, False) for name in names("continues") if name not in names("warning")]
     has_cause = bool(names("cause"))
-    has_signs = bool(signs - _QUALIFIERS)
-    eventful = bool(has_signs or has_cause or warnings or severity in ("error", "warning"))
+    has_signs = bool(signs - _QUALIFIERS - _OF_AN_ERROR)
+    eventful = bool(signs - _QUALIFIERS or has_cause or warnings or severity in ("error", "warning"))
     facts, enters = names("fact"), phase("enters", -1)
     telling = bool(eventful or facts or enters)
     return Meaning(

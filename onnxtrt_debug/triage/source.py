@@ -64,7 +64,7 @@ class Source:
                 yield from _cleaned(self._checked(_decoded(self._unpacked(stream))))
         except OSError as error:
             raise InputError(
-                f"cannot read {self.name}: {error.strerror or error}. Give the path of a log file."
+                f"Cannot read {self.name}: {error.strerror or error}. Give the path of a log file."
             ) from error
 
     def _unpacked(self, stream: Any) -> Iterator[bytes]:
