@@ -47,7 +47,7 @@ _STARTS = (
     *(rb"Parsing node: ", rb"\#[0-9]{1,3} +0x", rb"File \"", rb"ModuleNotFoundError: "),
     *(name + rb"Error: " for name in (b"Runtime", b"Assertion", b"Type", b"Attribute", b"Value", b"Import", b"OS")),
 )
-_AFTER_PREFIX = rb" ?(?:\[TRT\]:? )?(?:[^\s:]{1,200}+:[0-9]+: )?(?:ERROR: |Signal: |" + b"|".join(_STARTS) + rb")?"
+_AFTER_PREFIX = rb" ?+(?:\[TRT\]:? )?+(?:[\w./\\-]{1,200}+:[0-9]+: )?+(?:ERROR: |Signal: %s)?+"
 _CUTS = (*_PREFIXES, *_STARTS, rb"\r")
 _LOOKAROUND = re.compile(rb"\(\?<?[=!][^()]*\)")
 
@@ -103,7 +103,10 @@ def _cut_finder() -> PatternSet[None]:
 
 @lru_cache(maxsize=64)
 def _cutter(*kinds: int) -> re.Pattern[bytes]:
-    return re.compile(b"|".join(_CUTS[kind] + _AFTER_PREFIX * (kind < len(_PREFIXES)) for kind in kinds))
+    prefixes = [_CUTS[kind] for kind in kinds if kind < len(_PREFIXES)]
+    starts = [_CUTS[kind] for kind in kinds if kind >= len(_PREFIXES)]
+    after = _AFTER_PREFIX % b"".join(b"|" + start for start in starts)  # a start right after a prefix is no new message
+    return re.compile(b"|".join([prefix + after for prefix in prefixes] + starts))
 
 
 def _windows(record: bytes) -> list[bytes]:
