@@ -73,6 +73,16 @@ def _expressions() -> PatternSet[tuple[str, str]]:
     )
 
 
+@cache
+def _warning_expressions() -> PatternSet[str]:
+    return PatternSet((pattern, kind.id) for kind in warning_kinds().values() for pattern in kind.patterns)
+
+
+def classify_warning(message: str) -> WarningKind:
+    found = _warning_expressions().search(message[:_LONGEST_MESSAGE])
+    return next((kind for kind in warning_kinds().values() if kind.id in found), warning_kinds()["other"])
+
+
 @lru_cache(maxsize=1024)
 def classify(message: str, *, whole_model: bool = False, known_error: bool = True) -> Cause | None:
     """The cause that an error message of TensorRT shows, if it shows one.

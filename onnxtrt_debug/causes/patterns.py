@@ -1,12 +1,17 @@
 """Searches text for many expressions in one pass. RE2 keeps the time linear whatever the text holds."""
 
+import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, Generic, TypeVar
 
-import re2
+try:
+    import re2
+except ImportError:  # an install made by hand, as on an offline GPU machine: the same answers, but no bound on time
+    re2 = None
 
 T = TypeVar("T")
+Matcher = Callable[[bytes], list[int] | None]  # the positions of the expressions that occur in a text
 
 
 def _options(*, bytewise: bool) -> Any:
@@ -18,17 +23,30 @@ def _options(*, bytewise: bool) -> Any:
     return options
 
 
+def _one_pass(patterns: list[str]) -> Matcher:
+    together = re2.Set.SearchSet(_options(bytewise=True))
+    for pattern in patterns:
+        together.Add(f"(?i){pattern}".encode())
+    together.Compile()
+    matcher: Matcher = together.Match
+    return matcher
+
+
+def _one_by_one(patterns: list[str]) -> Matcher:
+    compiled = [
+        re.compile(re.sub(r"\(\?-?i\)", "", pattern).encode(), 0 if pattern.startswith("(?-i)") else re.IGNORECASE)
+        for pattern in patterns
+    ]
+    return lambda text: [i for i, pattern in enumerate(compiled) if pattern.search(text)]
+
+
 class PatternSet(Generic[T]):
     """Expressions, each with a label. Case is ignored unless an expression says `(?-i:...)`."""
 
     def __init__(self, labelled: Iterable[tuple[str, T]]) -> None:
-        patterns = re2.Set.SearchSet(_options(bytewise=True))
-        self.labels: list[T] = []
-        for pattern, label in labelled:
-            patterns.Add(f"(?i){pattern}".encode())
-            self.labels.append(label)
-        patterns.Compile()
-        self.indices: Callable[[bytes], list[int] | None] = patterns.Match
+        pairs = list(labelled)
+        self.labels = [label for _, label in pairs]
+        self.indices = (_one_pass if re2 else _one_by_one)([pattern for pattern, _ in pairs])
 
     def search(self, text: str) -> set[T]:
         """The labels of all the expressions that occur in `text`."""
@@ -38,4 +56,4 @@ class PatternSet(Generic[T]):
 @cache
 def expression(pattern: str) -> Any:
     """One expression with the interface of `re`, for taking text apart."""
-    return re2.compile(pattern, _options(bytewise=False))
+    return re2.compile(pattern, _options(bytewise=False)) if re2 else re.compile(pattern)

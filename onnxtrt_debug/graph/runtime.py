@@ -1,5 +1,6 @@
 """onnxruntime, set up as a reference: no rewriting of the graph, and repeatable random nodes."""
 
+import os
 import re
 import zlib
 from collections.abc import Mapping, Sequence
@@ -22,6 +23,7 @@ class CannotRun(Exception):
 
 class Session:
     def __init__(self, model: ModelProto, folder: Path) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it would also leave a file in the temporary folder
         import onnxruntime
 
         options = onnxruntime.SessionOptions()

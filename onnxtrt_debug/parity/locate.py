@@ -7,7 +7,7 @@ import numpy as np
 
 from onnxtrt_debug.backends.oracle import Verdict, ask
 from onnxtrt_debug.graph import infer, ops
-from onnxtrt_debug.graph.cut import Piece
+from onnxtrt_debug.graph.cut import Piece, cut
 from onnxtrt_debug.parity.compare import precision_of
 from onnxtrt_debug.parity.oracle import ParityOracle
 from onnxtrt_debug.search import reduce
@@ -36,11 +36,19 @@ def locate(oracle: ParityOracle, part: Part, verdict: Verdict, tell: Tell) -> li
         return None
     # What remains is right in float32, so the precision is to blame if it is still wrong.
     rest = [n for n in nodes if n not in split.outside and n not in search.skipped]
-    piece = part.piece if rest == nodes else split.cutter(search.skipped).piece(set(rest))
+    piece = part.piece if rest == nodes or not rest else _remainder(oracle, split.cutter(search.skipped).piece(set(rest)), part)
     if not rest or (verdict := ask(oracle, piece)).failure != "mismatch":
         return None
     kept = _blame_precision(oracle, split, piece, rest, verdict, tell)
     return None if search.faults else kept
+
+
+def _remainder(oracle: ParityOracle, piece: Piece, part: Part) -> Piece:
+    """Without the outputs that only the culprits read and that overflow: nothing tells whether that would matter."""
+    truth = oracle.truth
+    peaks = truth.peaks([name for name in piece.outputs if name not in part.piece.outputs])
+    outputs = [name for name in piece.outputs if peaks.get(name, 0) <= _LARGEST_HALF] or piece.outputs
+    return cut(truth.graph, piece.nodes, outputs, truth.edges.input_type, truth.edges.output_type)
 
 
 def _keeping(oracle: ParityOracle, nodes: list[int]) -> ParityOracle:

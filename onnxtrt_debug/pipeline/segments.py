@@ -78,12 +78,10 @@ def _to_move(split: Split, refusal: Refusal) -> list[int]:
     def is_float(name: str) -> bool:
         return infer.elem(edges.known(name)) in ops.FLOATS
 
-    if refusal.cause == "shape-tensor-type":
-        cutter = split.cutter()
-        behind = cutter.valued(refusal.node)[0].intersection(refusal.piece.nodes).difference(cutter.derived)
-        casts = [n for n in behind if any(map(is_float, graph.reads[n])) and not any(map(is_float, graph.makes[n]))]
-        return casts or [refusal.node]
-    return [refusal.node]
+    cutter = split.cutter()
+    behind = cutter.valued(refusal.node)[0].intersection(refusal.piece.nodes).difference(cutter.derived)
+    casts = [n for n in behind if any(map(is_float, graph.reads[n])) and not any(map(is_float, graph.makes[n]))]
+    return casts or [refusal.node]
 
 
 def write_segments(job: Job, split: Split, parts: list[Part], verdicts: dict[int, Verdict]) -> None:

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from onnx import TensorProto
+
 from onnxtrt_debug.backends.oracle import Complaint, Verdict, ask
 from onnxtrt_debug.backends.tensorrt import TensorRT
 from onnxtrt_debug.graph import infer, ops, walk
@@ -67,7 +69,7 @@ def _refused_tensor(graph: Graph, piece: Piece, complaint: Complaint, log: str) 
 
 def _fits_an_input(piece: Piece, name: str) -> bool:
     kind = piece.model.graph.input[piece.inputs.index(name)].type
-    return infer.elem(kind) in ops.EDGE_TYPES | {2, 3} and len(infer.dims(kind) or ()) <= ops.MAX_RANK  # uint8, int8
+    return infer.elem(kind) in ops.EDGE_TYPES | {TensorProto.UINT8, TensorProto.INT8} and len(infer.dims(kind) or ()) <= ops.MAX_RANK
 
 
 def _first_failing(cutter: Cutter, oracle: TensorRT, piece: Piece, verdict: Verdict, log: str) -> int | None:

@@ -9,6 +9,8 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
+from onnx import TensorProto
+
 from onnxtrt_debug.backends.oracle import Verdict, ask
 from onnxtrt_debug.backends.tensorrt import TensorRT
 from onnxtrt_debug.graph import infer, walk
@@ -184,9 +186,13 @@ class ParseSearch:
         self.cutter = cutter = Cutter(graph, edges, self._out)
         for n in stranded:
             odd = [name for name in graph.reads[n] if name in graph.producer and not edges.can_cross(name)]
-            quantized = {name: edges.stand_in(name) for name in odd if _is_quantized(graph, edges, name)}
+            quantized = any(_is_quantized(graph, edges, name) for name in odd)
             unrepresentable = not quantized and not all(map(edges.can_cross, graph.makes[n]))
-            for refusal in self._alone(n, cutter.for_parser(cutter.closure([n]), quantized)):
+            piece = cutter.for_parser(cutter.closure([n]))
+            for value in piece.model.graph.input:  # TensorRT holds what a uint8 quantizer makes as int8
+                if quantized and value.name in odd and infer.elem(value.type) == TensorProto.UINT8:
+                    value.type.tensor_type.elem_type = TensorProto.INT8
+            for refusal in self._alone(n, piece):
                 own = refusal.tensor is not None and refusal.tensor not in odd
                 if refusal.cause in INTRINSIC or own or (unrepresentable and n not in self._after_forced):
                     self.tell(self._record(refusal, cured=False))

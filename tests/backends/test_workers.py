@@ -24,8 +24,11 @@ class Special(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IP
         self.plugin_name, self.plugin_version, self.plugin_namespace, self.num_outputs = "Special", "1", "", 1
     def get_capability_interface(self, kind): return self
     def get_output_data_types(self, types): return [types[0]]
-    def get_output_shapes(self, inputs, shape_inputs, builder): return [trt.DimsExprs(inputs[0])]
-    def clone(self): return Special()
+    def get_output_shapes(self, inputs, shape_inputs, builder): return [inputs[0]]
+    def get_fields_to_serialize(self): return trt.PluginFieldCollection([])
+    def clone(self):
+        alive.append(Special())
+        return alive[-1]
 
 class Creator(trt.IPluginCreatorV3One):
     def __init__(self):
@@ -34,8 +37,10 @@ class Creator(trt.IPluginCreatorV3One):
         self.field_names = trt.PluginFieldCollection([])
     def create_plugin(self, name, fields, phase):
         {action}
-        return Special()
+        alive.append(Special())
+        return alive[-1]
 
+alive = []
 creator = Creator()
 trt.get_plugin_registry().register_creator(creator, "")
 """

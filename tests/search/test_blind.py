@@ -37,10 +37,11 @@ class TestBuilder:
         assert found == {("crash", "segfault", "a", 1), ("rejected", "limit-exceeded", "v", 1)}
 
     def test_nodes_that_fail_only_together_are_cut_apart_and_all_stay(self, build, out, tmp_path):
-        text = """g (float[1,4,n] x) => (float[1,4,n] y) {
-            t = Tanh(x)  c = Conv(t, w, b)  s = Shape(c)  z = ConstantOfShape(s)  a = Add(c, z)  y = Sigmoid(a) }"""
+        text = """g (float[b,4,n] x) => (float[b,4,n] y) {
+            t = Tanh(x)  c = Conv<pads=[2,2]>(t, w, bias)  s = Shape(c)  z = ConstantOfShape<value = float[1] {0}>(s)
+             a = Add(c, z)  y = Sigmoid(a) }"""
         report = build(
-            kit.model(text, w=kit.normal(4, 4, 1), b=kit.normal(4)), min_shapes="x:1x4x2", max_shapes="x:1x4x16"
+            kit.model(text, w=kit.normal(4, 4, 5), bias=kit.normal(4)), min_shapes="x:1x4x2", max_shapes="x:2x4x16"
         )
         (finding,) = report.findings
         assert {node.output for node in finding.nodes + finding.context} == {"c", "s", "z", "a"}

@@ -81,13 +81,13 @@ RANGE = """g (float[4,4] x) => (int64[?] y) {{
 
 def test_a_float_input_that_decides_a_shape_is_a_fault(parse):
     report = parse(kit.model(RANGE.format(source="s = Neg(x)"), zero=0, one=1))
-    assert causes(report) == {"shape-tensor-type": ["y"]}
+    assert kit.blamed(report) == {"y"}
     assert "CUDA" not in report.findings[0].message
 
 
 def test_the_same_error_made_by_a_cut_blames_nobody(parse):
-    report = parse(kit.model(RANGE.format(source="s = Det(x)"), zero=0, one=1))
-    assert kit.blamed(report) == {"s"}
+    report = parse(kit.model(RANGE.format(source="d = Det(x)  s = Unsqueeze(d, first)"), zero=0, one=1, first=[0]))
+    assert kit.blamed(report) == {"d"}
     assert [advice.id for advice in report.warnings if advice.id != "int64-binding"] == ["cut-moved"]
 
 
@@ -128,10 +128,10 @@ def test_a_dead_culprit_is_named_and_left_out(parse):
 
 def test_every_inner_culprit_of_a_body_is_named(parse):
     text = """g (float[4,4] x) => (float[4,4] y) {
-        y = Loop(three, , x) <body = b (int64 step, bool go, float[4,4] v) => (bool on, float[4,4] next) {
+        y = Loop(three, yes, x) <body = b (int64 step, bool go, float[4,4] v) => (bool on, float[4,4] next) {
             on = Identity(go)  p = ScatterElements<reduction="add">(v, i, v)  t = Tanh(p)
             r = ScatterElements<reduction="add">(t, i, t)  d = Det(r)  next = Mul(t, d) }> }"""
-    report = parse(kit.model(text, three=3, i=np.zeros((4, 4), np.int64)))
+    report = parse(kit.model(text, three=3, yes=True, i=np.zeros((4, 4), np.int64)))
     assert {f.cause: [(n.output, sorted(n.inner)) for n in f.nodes] for f in report.findings} == {
         "unsupported-op": [("y", ["D"])],
         "unsupported-attribute": [("y", ["P", "R"])],
@@ -152,7 +152,8 @@ def test_functions_are_followed_down_and_cured_by_folding_inside(parse):
         <domain: "my", opset_import: ["" : 18, "my" : 1]> Outer (v) => (w) { s = my.Inner(v)  w = Mul(v, s) }
         <domain: "my", opset_import: ["" : 18]> Inner (m) => (det) { det = Det(m) }
         <domain: "my", opset_import: ["" : 18]> Mean (m) => (mean) {
-            one = Constant<value_int=1>()  flat = Constant<value_ints=[-1]>()  axes = Reshape(one, flat)  mean = ReduceMean(m, axes) }"""
+            one = Constant<value = float[1] {0.5}>()  grown = Exp(one)
+             axes = Cast<to=7>(grown)  mean = ReduceMean(m, axes) }"""
     report = parse(kit.model(text, imports=CUSTOM))
     assert {(n.output, *n.inner, f.cured_by_folding) for f in report.findings for n in f.nodes} == {
         ("a", "DET", False),

@@ -29,6 +29,8 @@ class Builder:
             errors = [_parser_error(parser.get_error(i)) for i in range(parser.num_errors)]
             return {"failed": "parse", "errors": errors or [{"message": text} for text in library.errors]}
         answer: Message = {"failed": None}
+        if settings is None:
+            os.write(2, b"The parser accepts the model; no engine was asked for.\n")
         if settings is None and not request["ranges"]:
             return answer
         inputs = [network.get_input(i) for i in range(network.num_inputs)]
