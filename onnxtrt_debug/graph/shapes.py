@@ -22,7 +22,9 @@ _LONGEST = 65536
 _TYPE_NAMES = {"FLOAT32": "FLOAT", "FP32": "FLOAT", "FP16": "FLOAT16", "HALF": "FLOAT16", "FLOAT64": "DOUBLE"}
 
 
-def _entries(text: str, flag: str, known: Collection[str]) -> dict[str, tuple[list[int], str | None]]:
+def _entries(
+    text: str, flag: str, known: Collection[str], others: Collection[str] = ()
+) -> dict[str, tuple[list[int], str | None]]:
     found: dict[str, tuple[list[int], str | None]] = {}
     rest = text.strip()
     if len(rest) > _LONGEST:
@@ -37,7 +39,7 @@ def _entries(text: str, flag: str, known: Collection[str]) -> dict[str, tuple[li
         ]
         if pattern in found:
             raise InputError(f"{flag} gives '{pattern}' twice. Keep one.")
-        for name in _matching(pattern, flag, known):
+        for name in [pattern] if pattern in others else _matching(pattern, flag, known):
             if name == pattern or name not in found:
                 found[name] = (sizes, match["type"])
         rest = rest[match.end() :]
@@ -55,14 +57,17 @@ def _matching(pattern: str, flag: str, known: Collection[str]) -> list[str]:
     return names
 
 
-def given_profile(flags: Mapping[str, str], inputs: Collection[str]) -> Profile:
-    """The shape flags as one range for each input. As in trtexec, an end that is not given takes the optimum."""
+def given_profile(flags: Mapping[str, str], inputs: Collection[str], others: Collection[str] = ()) -> Profile:
+    """The shape flags as one range for each input. As in trtexec, an end that is not given takes the optimum.
+
+    `others` are further tensors that may be named, though not by a wildcard.
+    """
     if "shapes" in flags and "opt_shapes" in flags:
         raise InputError("--shapes and --opt-shapes both give the usual shape. Keep one.")
     profile: Profile = {}
     for key, text in flags.items():
         end, flag = "opt" if key == "shapes" else key[:3], "--" + key.replace("_", "-")
-        for name, (sizes, type_name) in _entries(text, flag, inputs).items():
+        for name, (sizes, type_name) in _entries(text, flag, inputs, others).items():
             if type_name:
                 raise InputError(f"{flag}: '{name}' has its type from the model. Leave out ':{type_name}'.")
             profile.setdefault(name, {})[end] = sizes

@@ -36,7 +36,11 @@ def locate(oracle: ParityOracle, part: Part, verdict: Verdict, tell: Tell) -> li
         return None
     # What remains is right in float32, so the precision is to blame if it is still wrong.
     rest = [n for n in nodes if n not in split.outside and n not in search.skipped]
-    piece = part.piece if rest == nodes or not rest else _remainder(oracle, split.cutter(search.skipped).piece(set(rest)), part)
+    piece = (
+        part.piece
+        if rest == nodes or not rest
+        else _remainder(oracle, split.cutter(search.skipped).piece(set(rest)), part)
+    )
     if not rest or (verdict := ask(oracle, piece)).failure != "mismatch":
         return None
     kept = _blame_precision(oracle, split, piece, rest, verdict, tell)

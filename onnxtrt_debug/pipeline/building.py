@@ -1,5 +1,6 @@
 """The build stage: finds what the builder refuses, and builds each segment's engine."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +24,9 @@ from onnxtrt_debug.text import count
 
 _ABOUT_SIZES = frozenset({"shape-mismatch", "profile-invalid", "profile-missing"})
 _WHATEVER_THE_SIZES = frozenset({"no-implementation", "if-branch-mismatch", "unsupported-op"})
+_MALFORMED_PROFILE = re.compile(
+    r"profile \d+ (has|provides) |tensor .* and profile \d|no optimization profile|missing \w+ in profile"
+)
 _HEADROOM = 4  # how far an engine's profile reaches beyond the data-dependent sizes that were seen
 
 
@@ -76,6 +80,9 @@ def _excuse(job: Job, split: Split, builder: TensorRT, fault: Fault, group: list
     graph, edges = split.graph, split.edges
     piece = fault.reproducer.piece
     notices = [Notice(fault.message, walk.label(graph.nodes[max(group)]))]
+    if _MALFORMED_PROFILE.search(fault.message):
+        job.doubt("profile-invalid", "TensorRT refuses a profile itself, so some nodes were not judged.", *notices)
+        return True
     if edges.guessed.intersection(piece.inputs) and fault.cause not in _WHATEVER_THE_SIZES:
         job.doubt("unjudged", "Some nodes fail on guessed shapes and were not judged; give --cut-shapes.", *notices)
         return True

@@ -59,8 +59,15 @@ class Findings:
             notes.append(
                 f"Classic TensorRT takes {op}; TensorRT-RTX does not. If you deploy on classic TensorRT, check there."
             )
-        if fault.cause == "unsupported-op" and report.backend and not report.backend.gpu and "cudaError" in verdict.log_text():
-            notes.append("TensorRT asked for a GPU as it looked for a plugin, so a machine with one may answer otherwise.")
+        if (
+            fault.cause == "unsupported-op"
+            and report.backend
+            and not report.backend.gpu
+            and "cudaError" in verdict.log_text()
+        ):
+            notes.append(
+                "TensorRT asked for a GPU as it looked for a plugin, so a machine with one may answer otherwise."
+            )
         if fault.cured_by_folding and fault.nodes:
             remedy = (
                 "Run 'onnxtrt-debug fold' on the model: folding constants cures this. The segments are already cured."

@@ -124,7 +124,7 @@ class Job:
         main, graph = self.loaded.edges, self.loaded.graph
         sources = []
         for flags in settings.profiles or ({},):
-            profile = given_profile(flags, [*graph.inputs, *graph.producer])
+            profile = given_profile(flags, graph.inputs, graph.producer)
             outer = {**main.sampler.profile, **{name: ends for name, ends in profile.items() if name in graph.inputs}}
             if (
                 not all(

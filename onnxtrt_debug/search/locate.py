@@ -69,7 +69,10 @@ def _refused_tensor(graph: Graph, piece: Piece, complaint: Complaint, log: str) 
 
 def _fits_an_input(piece: Piece, name: str) -> bool:
     kind = piece.model.graph.input[piece.inputs.index(name)].type
-    return infer.elem(kind) in ops.EDGE_TYPES | {TensorProto.UINT8, TensorProto.INT8} and len(infer.dims(kind) or ()) <= ops.MAX_RANK
+    return (
+        infer.elem(kind) in ops.EDGE_TYPES | {TensorProto.UINT8, TensorProto.INT8}
+        and len(infer.dims(kind) or ()) <= ops.MAX_RANK
+    )
 
 
 def _first_failing(cutter: Cutter, oracle: TensorRT, piece: Piece, verdict: Verdict, log: str) -> int | None:

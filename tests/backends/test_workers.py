@@ -17,19 +17,6 @@ PLUGIN = """
 import os, time
 import tensorrt_rtx as trt
 
-class Special(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime):
-    def __init__(self):
-        for base in type(self).__bases__:
-            base.__init__(self)
-        self.plugin_name, self.plugin_version, self.plugin_namespace, self.num_outputs = "Special", "1", "", 1
-    def get_capability_interface(self, kind): return self
-    def get_output_data_types(self, types): return [types[0]]
-    def get_output_shapes(self, inputs, shape_inputs, builder): return [inputs[0]]
-    def get_fields_to_serialize(self): return trt.PluginFieldCollection([])
-    def clone(self):
-        alive.append(Special())
-        return alive[-1]
-
 class Creator(trt.IPluginCreatorV3One):
     def __init__(self):
         super().__init__()
@@ -37,10 +24,7 @@ class Creator(trt.IPluginCreatorV3One):
         self.field_names = trt.PluginFieldCollection([])
     def create_plugin(self, name, fields, phase):
         {action}
-        alive.append(Special())
-        return alive[-1]
 
-alive = []
 creator = Creator()
 trt.get_plugin_registry().register_creator(creator, "")
 """
@@ -56,8 +40,10 @@ def with_plugin(bisect, tmp_path):
 
 
 @pytest.mark.tensorrt
-def test_a_plugin_makes_its_op_parse(with_plugin):
-    assert with_plugin("pass").exit_code == 0
+def test_the_parser_asks_the_users_plugin_for_its_op(with_plugin, tmp_path):
+    report = with_plugin(f"open({str(tmp_path)!r} + '/asked-' + name, 'w')")
+    assert (tmp_path / "asked-B").exists()
+    assert "Plugin not found" not in report.findings[0].message  # this creator declines
 
 
 @pytest.mark.tensorrt

@@ -39,12 +39,12 @@ class TestBuilder:
     def test_nodes_that_fail_only_together_are_cut_apart_and_all_stay(self, build, out, tmp_path):
         text = """g (float[b,4,n] x) => (float[b,4,n] y) {
             t = Tanh(x)  c = Conv<pads=[2,2]>(t, w, bias)  s = Shape(c)  z = ConstantOfShape<value = float[1] {0}>(s)
-             a = Add(c, z)  y = Sigmoid(a) }"""
+             y = Add(c, z) }"""
         report = build(
             kit.model(text, w=kit.normal(4, 4, 5), bias=kit.normal(4)), min_shapes="x:1x4x2", max_shapes="x:2x4x16"
         )
         (finding,) = report.findings
-        assert {node.output for node in finding.nodes + finding.context} == {"c", "s", "z", "a"}
+        assert {node.output for node in finding.nodes + finding.context} == {"c", "s", "z", "y"}
         assert finding.cured_by_cut
         assert [segment.target for segment in report.segments] == ["tensorrt", "tensorrt"]
         kit.assert_chain_equals(tmp_path / "model.onnx", out, report, {"x": kit.normal(1, 4, 5)})
@@ -89,6 +89,18 @@ class TestBuilder:
             kit.assert_chain_equals(
                 tmp_path / "model.onnx", out, report, {"x": kit.normal(4, 8), "axes": np.array([axis])}
             )
+
+    def test_a_wildcard_gives_shapes_to_the_inputs_alone(self, build):
+        made = kit.model("g (float[n,4,4] x) => (float[n] y) { t = Tanh(x)  d = Det(t)  y = Abs(d) }")
+        report = build(made, min_shapes="*:1x4x4", max_shapes="*:3x4x4")
+        assert kit.blamed(report) == {"d"} and report.segments[-1].profile["d"]["max"] == [3]
+
+    def test_a_malformed_profile_blames_no_node(self, bisect, tmp_path):
+        (tmp_path / "bad.toml").write_text('[segments.3]\nshapes = "a:1x1x1"')
+        made = kit.model("g (float[n,4] x) => (float[n,4] y) { t = Tanh(x)  a = Neg(t)  y = Abs(a) }")
+        report = bisect(made, until="build", fallback_op="Neg", config=tmp_path / "bad.toml")
+        assert not kit.blamed(report) and report.exit_code == 3
+        assert "profile-invalid" in {advice.id for advice in report.warnings}
 
     def test_a_second_run_builds_nothing_again(self, bisect):
         made = kit.model(

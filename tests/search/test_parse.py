@@ -148,10 +148,10 @@ def test_only_the_live_branch_of_a_constant_if_counts(parse, condition, inner):
 
 
 def test_functions_are_followed_down_and_cured_by_folding_inside(parse):
-    text = """g (float[4,4] x) => (float[4,1] y) { a = my.Outer(x)  y = my.Mean(a) }
+    text = """g (float[4,4] x) => (float[4,1] y) { a = my.Outer(x)  y = my.Average(a) }
         <domain: "my", opset_import: ["" : 18, "my" : 1]> Outer (v) => (w) { s = my.Inner(v)  w = Mul(v, s) }
         <domain: "my", opset_import: ["" : 18]> Inner (m) => (det) { det = Det(m) }
-        <domain: "my", opset_import: ["" : 18]> Mean (m) => (mean) {
+        <domain: "my", opset_import: ["" : 18]> Average (m) => (mean) {
             one = Constant<value = float[1] {0.5}>()  grown = Exp(one)
              axes = Cast<to=7>(grown)  mean = ReduceMean(m, axes) }"""
     report = parse(kit.model(text, imports=CUSTOM))
