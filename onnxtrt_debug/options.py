@@ -32,6 +32,7 @@ class Options:
 
     # TensorRT and the search.
     plugins: Sequence[str | Path] = ()
+    python: Sequence[str | Path] = ()
     timeout: float = 600.0
     jobs: int | None = None
     time_budget: float | None = None
@@ -54,7 +55,7 @@ class Options:
     cuda: Cuda = "cuda-bindings"
 
     def __post_init__(self) -> None:
-        for name in ("fallback_op", "fallback_node", "plugins", "compute_capability"):
+        for name in ("fallback_op", "fallback_node", "plugins", "python", "compute_capability"):
             value = getattr(self, name)
             object.__setattr__(self, name, (value,) if isinstance(value, str | Path) else tuple(value or ()))
         for name, choices in (("until", Until), ("precision", Precision), ("cuda", Cuda)):

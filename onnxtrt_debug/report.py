@@ -161,6 +161,25 @@ class MixedModel:
 
 
 @dataclass
+class Version:
+    """One of several TensorRTs that judged the same model."""
+
+    python: str
+    backend: Backend
+    folder: str  # holds its own report
+    stages: dict[str, str]
+    exit_code: int
+
+
+@dataclass
+class VersionRow:
+    """Nodes that every one of those TensorRTs treats alike."""
+
+    nodes: list[Node]
+    causes: list[str | None]  # one for each version; None where it finds no fault in them
+
+
+@dataclass
 class Report:
     model: Model
     schema: int = SCHEMA
@@ -176,13 +195,16 @@ class Report:
     partition: Parity | None = None  # the chained segments against the model, both in onnxruntime
     chain: Parity | None = None  # the chained engines against the model in onnxruntime
     mixed: MixedModel | None = None
+    versions: list[Version] = field(default_factory=list)  # with several --python; the rest is the first one's
+    by_version: list[VersionRow] = field(default_factory=list)
 
     @property
     def exit_code(self) -> int:
         """1 for findings, 0 for all clear at every stage that ran, and 3 when the result is inconclusive."""
-        if any(finding.command == self.command for finding in self.findings):
+        others = {version.exit_code for version in self.versions if self.command == "bisect"}
+        if 1 in others or any(finding.command == self.command for finding in self.findings):
             return 1
-        return 0 if self.complete else 3
+        return 0 if self.complete and 3 not in others else 3
 
     def mark(self, stage: str, status: str, reason: str | None = None) -> None:
         self.stages[stage] = status

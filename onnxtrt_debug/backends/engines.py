@@ -32,6 +32,7 @@ class Engines:
     workers: Workers
     cuda: str = "cuda-bindings"
     alone: bool = True  # keep only one engine on the GPU at a time
+    without_tf32: bool = False  # for engines that were built so
 
     @cached_property
     def why_not(self) -> str | None:
@@ -47,12 +48,12 @@ class Engines:
 
     def describe(self, engine: Path) -> Message:
         """The engine's `tensors` and `layers`."""
-        with self.workers.borrowed() as worker:
+        with self.workers.borrowed(self.without_tf32) as worker:
             return self._load(worker, engine)
 
     def run(self, engine: Path, feeds: Values, repeats: int = 0) -> tuple[Values, float | None]:
         """The outputs, and with `repeats` the median latency in milliseconds."""
-        with self.workers.borrowed() as worker:
+        with self.workers.borrowed(self.without_tf32) as worker:
             tensors = self._load(worker, engine)["tensors"]
             inputs = [tensor for tensor in tensors if tensor["input"]]
             with np.errstate(over="ignore"):

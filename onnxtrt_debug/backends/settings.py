@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any, get_args
 
 from onnxtrt_debug.backends.worker.protocol import Message
-from onnxtrt_debug.backends.workers import Features
+from onnxtrt_debug.backends.workers import NO_TF32, Features
 from onnxtrt_debug.errors import InputError, UnavailableError
 from onnxtrt_debug.graph.precision import BF16_OPSET
 from onnxtrt_debug.graph.shapes import spell_shapes
 from onnxtrt_debug.options import Options, Precision
-from onnxtrt_debug.report import ENDS, Profile
+from onnxtrt_debug.report import ENDS, Profile, Segment
 from onnxtrt_debug.text import some
 
 SHAPE_KEYS = ("shapes", "min_shapes", "opt_shapes", "max_shapes")
@@ -54,6 +54,11 @@ class Settings:
             _checked({key: value for key, value in values.items() if value is not None}, "report.json", Path()),
             "report.json",
         )
+
+    @classmethod
+    def of(cls, segment: Segment) -> "Settings":
+        """Those that a segment was built with."""
+        return cls.restored(segment.build.options if segment.build else {})
 
     def updated(self, values: dict[str, Any], source: str) -> "Settings":
         changes = {key: value for key, value in values.items() if value not in (None, ()) and key not in SHAPE_KEYS}
@@ -101,6 +106,10 @@ class Settings:
             )
             raise UnavailableError(f"{this} cannot target compute capability {some(unknown)}. {known}")
 
+    @property
+    def without_tf32(self) -> bool:
+        return self.precision == "fp32"
+
     def casts(self, features: Features) -> bool:
         """Whether the precision is set by casting the graph, for want of a builder flag."""
         return self.precision in ("fp16", "bf16") and (
@@ -137,8 +146,8 @@ class Settings:
             words += [f"--profile={i}"] * (len(profiles) > 1) + [
                 f"--{end}Shapes={spell_shapes(profile, end)}" for end in ENDS
             ]
-        if self.precision == "fp32":
-            words.append("--noTF32")
+        if self.without_tf32:
+            words = ["=".join(NO_TF32), *words] if rtx else [*words, "--noTF32"]
         elif self.precision in ("fp16", "bf16") and not rtx and not self.by_casting:
             words.append(f"--{self.precision}")
         for flag, value in (

@@ -88,7 +88,7 @@ class TensorRT:
         engine = str(workers.temporary(".engine")) if self.keep_engines else None
         stage: Stage = "build" if self.settings else "parse"
         try:
-            with workers.borrowed() as worker:
+            with workers.borrowed(bool(self.settings and self.settings.without_tf32)) as worker:
                 answer, _ = workers.call(
                     worker, {**request, "path": str(self.folder / "piece.onnx"), "engine": engine}, log, [data]
                 )

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -20,6 +21,7 @@ from onnxtrt_debug.report import Backend, Failure
 
 _LAUNCH = Path(protocol.__file__).with_name("launch.py")
 _START_TIMEOUT = 120.0
+NO_TF32 = ("NVIDIA_TF32_OVERRIDE", "0")  # TensorRT-RTX uses TF32 even with the builder flag cleared, unless this is set
 
 
 class Lost(Exception):
@@ -50,10 +52,19 @@ class Features:
 
 
 class Worker:
-    def __init__(self, python: str) -> None:
+    def __init__(self, python: str, without_tf32: bool) -> None:
+        self.without_tf32 = without_tf32
+        # Our own module path means nothing to another Python.
+        foreign = () if python == sys.executable else ("PYTHONPATH", "PYTHONHOME")
+        environment = {name: value for name, value in os.environ.items() if name not in foreign}
+        environment.update([NO_TF32] if without_tf32 else [])
         try:
             self.process = process.spawn(
-                [python, str(_LAUNCH)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+                [python, str(_LAUNCH)],
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
             )
         except OSError as error:
             raise InputError(
@@ -91,6 +102,17 @@ class Worker:
                     stream.close()
 
 
+def _interpreter(given: str | Path) -> str:
+    """A Python, given by its path, its name or its environment's folder. Links are kept: they select the environment."""
+    candidates = (Path(given) / "bin/python", Path(given) / "Scripts/python.exe", Path(given) / "python.exe", given)
+    found = next(filter(None, map(shutil.which, candidates)), None)
+    if found is None:
+        raise InputError(
+            f"--python {given} is no program. Give a Python interpreter, or the folder of its environment."
+        )
+    return os.path.abspath(found)
+
+
 class Workers:
     """Up to `jobs` workers, started when first needed. Use it as a context manager."""
 
@@ -101,7 +123,7 @@ class Workers:
         timeout: float = 600.0,
         jobs: int = 1,
         budget: Budget | None = None,
-        python: str | None = None,
+        python: str | Path | None = None,
     ) -> None:
         for plugin in plugins:
             if not Path(plugin).is_file():
@@ -110,7 +132,7 @@ class Workers:
         self.plugins = [os.path.abspath(plugin) for plugin in plugins]
         self.timeout, self.jobs = timeout, jobs
         self.budget = budget or Budget()
-        self.python = python or sys.executable
+        self.python = _interpreter(python) if python else sys.executable
         self._features: Features | None = None
         self._idle: list[Worker] = []
         self._all: set[Worker] = set()
@@ -155,14 +177,14 @@ class Workers:
                 self._features = Features(**hello, passed_over=reasons)
                 break
             if self._features is None:
-                why = "; ".join(reasons) or "TensorRT is not installed"
+                why = "; ".join(reasons) or f"TensorRT is not installed for {self.python}"
                 raise UnavailableError(
                     f"{why}. On x86-64 Linux or Windows, 'pip install tensorrt-rtx'; it needs no GPU."
                 )
             return self._features
 
-    def _start(self, backend: str) -> tuple[Worker, Message]:
-        worker = Worker(self.python)
+    def _start(self, backend: str, without_tf32: bool = False) -> tuple[Worker, Message]:
+        worker = Worker(self.python, without_tf32)
         self._all.add(worker)
         request = {"op": "hello", "backend": backend, "plugins": self.plugins, "log": os.devnull}
         try:
@@ -177,15 +199,19 @@ class Workers:
                 raise InputError(
                     f"{error} It was loading {', '.join(self.plugins)}. Build plugins for this TensorRT."
                 ) from error
-            raise UnavailableError(f"{backend} does not start under {self.python}: {error}") from error
+            raise UnavailableError(
+                f"{backend} does not start under {self.python}, which must be Python 3.8 or later: {error}"
+            ) from error
         return worker, {key: value for key, value in hello.items() if key not in ("protocol", "blobs")}
 
     @contextlib.contextmanager
-    def borrowed(self) -> Iterator[Worker]:
+    def borrowed(self, without_tf32: bool = False) -> Iterator[Worker]:
         name = self.features.name
         with self._lock:
-            worker = self._idle.pop() if self._idle else None
-        worker = worker or self._start(name)[0]
+            worker = next((idle for idle in reversed(self._idle) if idle.without_tf32 == without_tf32), None)
+            if worker is not None:
+                self._idle.remove(worker)
+        worker = worker or self._start(name, without_tf32)[0]
         try:
             yield worker
         finally:

@@ -113,7 +113,7 @@ def pack(
     print(result.to_json()) if as_json else show(packed(result))
 
 
-@with_options("plugins", "cuda")
+@with_options("plugins", "python", "cuda")
 def doctor(as_json: Json = False, *, options: Options) -> None:
     """Say what is installed and what it can do here."""
     from onnxtrt_debug.render.results import diagnosis

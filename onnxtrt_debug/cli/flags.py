@@ -32,6 +32,9 @@ _FLAGS = {
     "cut_shapes": _flag(_Texts, "SHAPES", "Shapes of cut tensors, like boxes:1x-1x4:float32; -1 is dynamic."),
     "shape_propagation": _flag(bool, None, "Whether to run the model to learn the shapes of cut tensors."),
     "plugins": _flag(_Texts, "LIB", "Load a plugin library, or a .py file that registers plugins. Repeatable."),
+    "python": _flag(
+        _Texts, "PATH", "Use the TensorRT of this Python. Give it several times to bisect, to compare them."
+    ),
     "timeout": _flag(float, "SECONDS", "After this long on one probe, TensorRT has hung. Default: 600."),
     "jobs": _flag(int | None, "N", "Probes at once. Default: the cores, up to 4; with --check, 1.", "--jobs", "-j"),
     "time_budget": _flag(float | None, "SECONDS", "Stop after this long, with the best result so far."),
@@ -55,7 +58,7 @@ _JOINED = ("shapes", "min_shapes", "opt_shapes", "max_shapes", "cut_shapes")  # 
 
 SHAPES = ("shapes", "min_shapes", "opt_shapes", "max_shapes", "inputs")
 PARTITION = ("fallback_op", "fallback_node", "min_segment_size", "cut_shapes", "shape_propagation")
-WORKER = ("plugins", "timeout")
+WORKER = ("plugins", "python", "timeout")
 SEARCH = (*WORKER, "jobs", "time_budget", "cache_dir")
 BUILDER = ("precision", "workspace", "optimization_level", "compute_capability", "timing_cache", "config")
 COMPARING = ("samples", "rtol", "atol", "cuda")

@@ -15,7 +15,7 @@ from onnxtrt_debug.options import Options
 from onnxtrt_debug.pipeline.building import search_and_build
 from onnxtrt_debug.pipeline.comparing import compare_all
 from onnxtrt_debug.pipeline.findings import Findings
-from onnxtrt_debug.pipeline.folder import default_folder
+from onnxtrt_debug.pipeline.folder import SCRATCH, default_folder
 from onnxtrt_debug.pipeline.job import Job, Listener, new_workers, reporting, running
 from onnxtrt_debug.pipeline.loaded import Loaded
 from onnxtrt_debug.pipeline.parser_warnings import note_parser_warnings
@@ -27,6 +27,7 @@ from onnxtrt_debug.pipeline.segments import (
     parsed_parts,
     write_segments,
 )
+from onnxtrt_debug.pipeline.versions import across_versions
 from onnxtrt_debug.report import Backend, Notice, Report
 from onnxtrt_debug.search.blind import BlindSearch
 from onnxtrt_debug.search.inner import look_inside
@@ -47,7 +48,12 @@ def bisect(
 
     The results go to the folder `output`, by default `<model>.trt-debug` in the current one.
     """
-    return run_bisect(Path(model), output, options or Options(), listener, "bisect")
+    model, options = Path(model), options or Options()
+    if len(options.python) > 1:
+        return across_versions(
+            lambda *given: run_bisect(model, *given, "bisect"), Path(output or default_folder(model)), options, listener
+        )
+    return run_bisect(model, output, options, listener, "bisect")
 
 
 def run_bisect(
@@ -56,7 +62,7 @@ def run_bisect(
     config = Config(options)
     _check_usage(options, config)
     with contextlib.ExitStack() as stack:
-        workers = stack.enter_context(new_workers(options, Path(output or default_folder(model))))
+        workers = stack.enter_context(new_workers(options, Path(output or default_folder(model)) / SCRATCH))
         if not options.check and options.until != "plan":
             workers.warm_up()
         loaded = Loaded.open(model, options, config.shapes)
@@ -88,9 +94,9 @@ def run_bisect(
 def _check_usage(options: Options, config: Config) -> None:
     if options.check is not None and "{}" not in options.check:
         raise InputError("--check needs {} where the candidate model goes, as in --check 'trtexec --onnx={}'.")
-    if options.check and (options.until or options.plugins or config.common != Settings()):
+    if options.check and (options.until or options.plugins or options.python or config.common != Settings()):
         raise InputError(
-            "--check replaces TensorRT, so --until, --plugins and builder options do not apply. Put them in the command."
+            "--check replaces TensorRT, so --until, --plugins, --python and builder options do not apply. Put them in the command."
         )
     if options.retries and not options.check:
         raise InputError("--retries applies to --check. TensorRT's own failures are always tried again.")

@@ -9,7 +9,7 @@ from onnxtrt_debug.errors import InputError
 from onnxtrt_debug.options import Options
 from onnxtrt_debug.pipeline.building import build_all, record
 from onnxtrt_debug.pipeline.findings import Findings
-from onnxtrt_debug.pipeline.folder import default_folder
+from onnxtrt_debug.pipeline.folder import SCRATCH, default_folder
 from onnxtrt_debug.pipeline.job import Job, Listener, new_workers, reporting, running
 from onnxtrt_debug.pipeline.loaded import Loaded
 from onnxtrt_debug.pipeline.segments import write_segments
@@ -37,7 +37,7 @@ def build(
     else:
         loaded = Loaded.open(target, options, config.shapes)
         report, parts, chosen = loaded.new_report("build"), [], lambda segment: True
-    workers = new_workers(options, target if parts else Path(output or default_folder(target)))
+    workers = new_workers(options, (target if parts else Path(output or default_folder(target))) / SCRATCH)
     with running(options, config, loaded, report, workers, listener) as job:
         job.start_tensorrt()
         job.check_options()

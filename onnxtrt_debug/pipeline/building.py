@@ -186,7 +186,7 @@ def record(
         size=Path(verdict.engine).stat().st_size,
         cached=verdict.cached,
         log=job.keep(verdict.log, f"logs/{segment.name}.build.log"),
-        layers=job.folder.write(f"{stem}.layers.json", _layers(job, verdict).encode()),
+        layers=job.folder.write(f"{stem}.layers.json", _layers(job, settings, verdict).encode()),
         command=replace(settings, by_casting=settings.casts(features)).command(
             bool(features.targets), source, segment.engine, verdict.profiles, job.workers.plugins
         ),
@@ -194,12 +194,12 @@ def record(
     )
 
 
-def _layers(job: Job, verdict: Verdict) -> str:
+def _layers(job: Job, settings: Settings, verdict: Verdict) -> str:
     """The engine's own account of its layers where it can be loaded; otherwise the network's."""
     assert verdict.engine is not None
     if job.engines.why_not is None:
         try:
-            return str(job.engines.describe(Path(verdict.engine))["layers"])
+            return str(job.runner(settings).describe(Path(verdict.engine))["layers"])
         except RunFailed:  # built for another GPU
             pass
     return verdict.layers

@@ -6,7 +6,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,14 @@ import numpy as np
 from onnx import ModelProto
 
 from onnxtrt_debug.backends.engines import Engines, OutsideProfile, RunFailed
-from onnxtrt_debug.backends.workers import Workers
+from onnxtrt_debug.backends.settings import Settings
 from onnxtrt_debug.errors import InputError, UnavailableError
 from onnxtrt_debug.graph import infer
 from onnxtrt_debug.graph.load import load
 from onnxtrt_debug.graph.runtime import CannotRun, Session, Values, dtype_of
 from onnxtrt_debug.options import Options
 from onnxtrt_debug.pipeline.folder import inside
+from onnxtrt_debug.pipeline.job import new_workers
 from onnxtrt_debug.report import Report
 from onnxtrt_debug.text import some
 
@@ -29,6 +30,7 @@ from onnxtrt_debug.text import some
 class Step:
     model: ModelProto
     engine: Path | None
+    without_tf32: bool
     session: Session | None = None
     fastest_ms: float = math.inf  # in onnxruntime
     fell_back: str | None = None  # why the last run did not use the engine
@@ -41,7 +43,7 @@ def run_steps(steps: Sequence[Step], engines: Engines | None, folder: Path, feed
         step.fell_back = None
         if step.engine and engines:
             try:
-                results = engines.run(step.engine, tensors)[0]
+                results = replace(engines, without_tf32=step.without_tf32).run(step.engine, tensors)[0]
                 types = {value.name: infer.elem(value.type) for value in step.model.graph.output}
                 tensors.update(
                     (k, v.astype(dtype_of(types[k]), copy=False) if types.get(k) else v) for k, v in results.items()
@@ -75,14 +77,18 @@ class Chain:
         self.inputs, self.outputs = list(source.inputs), list(source.outputs)
         self._folder = source.folder
         self._steps = [
-            Step(load(inside(folder, s.path)).model, inside(folder, s.engine) if s.engine else None)
+            Step(
+                load(inside(folder, s.path)).model,
+                inside(folder, s.engine) if s.engine else None,
+                Settings.of(s).without_tf32,
+            )
             for s in report.segments
         ]
         self._engines: Engines | None = None
         with contextlib.ExitStack() as stack:
             if use_engines:
                 scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxtrt-debug-")))
-                workers = stack.enter_context(Workers(scratch, options.plugins, options.timeout))
+                workers = stack.enter_context(new_workers(options, scratch))
                 self._engines = Engines(workers, options.cuda, alone=False)
                 if self._engines.why_not:
                     raise UnavailableError(

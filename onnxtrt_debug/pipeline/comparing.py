@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from onnxtrt_debug.backends.engines import OutsideProfile, RunFailed
+from onnxtrt_debug.backends.engines import Engines, OutsideProfile, RunFailed
 from onnxtrt_debug.backends.settings import Settings
 from onnxtrt_debug.graph import weights
 from onnxtrt_debug.graph.cut import cut
@@ -68,7 +68,7 @@ def compare_all(
 
 
 def _oracle(job: Job, truth: Truth, settings: Settings) -> ParityOracle:
-    subject = BuiltEngine(job.builder(replace(settings, compute_capability=())), job.engines)
+    subject = BuiltEngine(job.builder(replace(settings, compute_capability=())), job.runner(settings))
     return ParityOracle(truth, subject, job.options.rtol, job.options.atol)
 
 
@@ -80,7 +80,7 @@ def _compare_one(
     graph, piece, engine = truth.graph, part.piece, job.folder.file(segment.engine)
     oracle = _oracle(job, truth, settings)
     samples = truth.of([*piece.inputs, *piece.outputs])
-    outcome = oracle.compare(piece, lambda feeds: job.engines.run(engine, feeds)[0], samples)
+    outcome = oracle.compare(piece, lambda feeds: job.runner(settings).run(engine, feeds)[0], samples)
     if outcome.outside:
         notices = [Notice(f"{segment.name}: {why}") for why in outcome.outside]
         job.report.warn(
@@ -91,7 +91,7 @@ def _compare_one(
     if outcome.verdict.passed and not outcome.parity.samples:
         job.doubt("not-compared", "No sample fits the profile of some engines.", Notice(segment.name))
     if outcome.verdict.failure in (None, "mismatch"):
-        segment.parity.latency_ms = _latency(job, engine, samples)
+        segment.parity.latency_ms = _latency(job.runner(settings), engine, samples)
     if outcome.verdict.passed and (drawn := graph.random.intersection(piece.nodes)):
         # Random nodes differ by nature; the others are judged on the values that the reference drew.
         rest = {n for n in piece.nodes if n not in drawn and graph.ops[n] != "Constant"}
@@ -117,10 +117,10 @@ def _compare_one(
     return kept
 
 
-def _latency(job: Job, engine: Path, samples: list[Values]) -> float | None:
+def _latency(engines: Engines, engine: Path, samples: list[Values]) -> float | None:
     for sample in samples:
         try:
-            return round(job.engines.run(engine, sample, _TIMED_RUNS)[1] or 0.0, 4)
+            return round(engines.run(engine, sample, _TIMED_RUNS)[1] or 0.0, 4)
         except (OutsideProfile, RunFailed):
             continue
     return None
@@ -158,7 +158,10 @@ def _compare_chain(job: Job, truth: Truth, entries: Sequence[Entry], explained: 
         report.chain = parity
         return
     job.say("running the whole chain")
-    steps = [Step(part.piece.model, job.folder.file(s.engine) if s.engine else None) for part, s, _ in entries]
+    steps = [
+        Step(part.piece.model, job.folder.file(s.engine) if s.engine else None, settings.without_tf32)
+        for part, s, settings in entries
+    ]
     engines = replace(job.engines, alone=False)
     precision = max(
         (precision_of(graph.model, settings.precision) for *_, settings in entries), key=list(TOLERANCES).index

@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from onnxtrt_debug.backends.engines import Engines
-from onnxtrt_debug.backends.workers import Workers
 from onnxtrt_debug.errors import UnavailableError
 from onnxtrt_debug.options import Options
+from onnxtrt_debug.pipeline.job import new_workers
 from onnxtrt_debug.report import SCHEMA, Backend
 
 _PACKAGES = (
@@ -52,7 +52,7 @@ def doctor(options: Options | None = None) -> Diagnosis:
     found = Diagnosis(system, {name: _version(name) for name in _PACKAGES}, abilities=[Ability("plan", True)])
     with (
         tempfile.TemporaryDirectory(prefix="onnxtrt-debug-") as scratch,
-        Workers(Path(scratch), options.plugins) as workers,
+        new_workers(options, Path(scratch)) as workers,
     ):
         try:
             found.backend, found.notes = workers.features.backend, workers.features.passed_over

@@ -22,7 +22,7 @@ from onnxtrt_debug.graph.samples import Sampler
 from onnxtrt_debug.graph.saved_inputs import write_inputs
 from onnxtrt_debug.graph.shapes import given_profile
 from onnxtrt_debug.options import Options
-from onnxtrt_debug.pipeline.folder import SCRATCH, SOURCE, WEIGHTS, OutputFolder
+from onnxtrt_debug.pipeline.folder import SOURCE, WEIGHTS, OutputFolder
 from onnxtrt_debug.pipeline.loaded import Loaded
 from onnxtrt_debug.report import Finding, Notice, Report
 
@@ -50,6 +50,9 @@ class Job:
     @cached_property
     def engines(self) -> Engines:
         return Engines(self.workers, self.options.cuda)
+
+    def runner(self, settings: Settings) -> Engines:
+        return replace(self.engines, without_tf32=settings.without_tf32)
 
     @property
     def cache(self) -> Cache:
@@ -154,9 +157,13 @@ class Job:
         self.folder.save(self.report)
 
 
-def new_workers(options: Options, output: Path) -> Workers:
+def new_workers(options: Options, scratch: Path) -> Workers:
+    if len(options.python) > 1:
+        raise InputError("Only bisect compares several TensorRTs. Give --python once.")
     jobs = options.jobs or default_jobs()
-    return Workers(output.absolute() / SCRATCH, options.plugins, options.timeout, jobs, Budget(options.time_budget))
+    return Workers(
+        scratch.absolute(), options.plugins, options.timeout, jobs, Budget(options.time_budget), *options.python
+    )
 
 
 @contextlib.contextmanager

@@ -32,6 +32,7 @@ from onnxtrt_debug.options import Options
 from onnxtrt_debug.parity.oracle import BuiltEngine, ParityOracle
 from onnxtrt_debug.parity.truth import Truth
 from onnxtrt_debug.pipeline.folder import inside
+from onnxtrt_debug.pipeline.job import new_workers
 from onnxtrt_debug.report import SCHEMA, Finding, Report
 from onnxtrt_debug.search.identity import fails_as, identity
 
@@ -65,7 +66,7 @@ def pack(
     samples = read_inputs(inside(folder, found.inputs), graph) if found.inputs else []
     with (
         tempfile.TemporaryDirectory(prefix="onnxtrt-debug-") as name,
-        Workers(Path(name), options.plugins, options.timeout) as workers,
+        new_workers(options, Path(name)) as workers,
     ):
         staged = Path(name) / "pack"
         staged.mkdir()
@@ -150,7 +151,7 @@ def _judge(
     builder = TensorRT(workers, folder, lambda piece: [ranges], None if finding.stage == "parse" else settings)
     if finding.stage != "run":
         return ask(builder, piece)
-    engines = Engines(workers, options.cuda)
+    engines = Engines(workers, options.cuda, without_tf32=settings.without_tf32)
     if engines.why_not:
         raise UnavailableError(engines.why_not)
     types = infer.infer(graph)

@@ -15,7 +15,7 @@ from onnxtrt_debug.pipeline.build import as_one_segment
 from onnxtrt_debug.pipeline.building import build_all, record
 from onnxtrt_debug.pipeline.comparing import compare_all
 from onnxtrt_debug.pipeline.findings import Findings
-from onnxtrt_debug.pipeline.folder import default_folder
+from onnxtrt_debug.pipeline.folder import SCRATCH, default_folder
 from onnxtrt_debug.pipeline.job import Job, Listener, new_workers, reporting, running
 from onnxtrt_debug.pipeline.loaded import Loaded
 from onnxtrt_debug.pipeline.stored import chooser, forget, reopen
@@ -51,7 +51,7 @@ def verify(
         loaded = Loaded.open(target, options, config.shapes)
         report, parts = loaded.new_report("verify"), []
     chosen = chooser(report, segments)
-    workers = new_workers(options, target if parts else Path(output or default_folder(target)))
+    workers = new_workers(options, (target if parts else Path(output or default_folder(target))) / SCRATCH)
     with running(options, config, loaded, report, workers, listener) as job:
         built_with = report.backend
         job.start_tensorrt()
@@ -62,7 +62,10 @@ def verify(
         loaded.sampler.settle()
         with reporting(job):
             forget(job, lambda finding: finding.stage == "run" or finding.command == "verify")
-            entries = [(part, s, _settings_of(config, s)) for part, s in zip(parts, report.segments, strict=True)]
+            entries = [
+                (part, s, config.settings(s.name, Settings.of(s)))
+                for part, s in zip(parts, report.segments, strict=True)
+            ]
             findings = Findings(job)
             moved = built_with is not None and built_with != report.backend
             stale = [
@@ -82,25 +85,16 @@ def verify(
     return report
 
 
-def _recorded(segment: Segment) -> Settings:
-    return Settings.restored(segment.build.options if segment.build else {})
-
-
-def _settings_of(config: Config, segment: Segment) -> Settings:
-    """The options that the segment was built with, under any that are given now."""
-    return config.settings(segment.name, _recorded(segment))
-
-
 def _is_stale(job: Job, segment: Segment, settings: Settings) -> bool:
     missing = not segment.engine or not job.folder.file(segment.engine).is_file()
-    return missing or settings != _recorded(segment) or bool(settings.profiles)
+    return missing or settings != Settings.of(segment) or bool(settings.profiles)
 
 
 def _adopt(job: Job, engine: Path) -> list[Part]:
     """Makes the user's engine that of a single segment, and takes from it the shapes that were not given."""
     loaded, graph = job.loaded, job.loaded.graph
     try:
-        tensors = job.engines.describe(engine)["tensors"]
+        tensors = job.runner(job.config.common).describe(engine)["tensors"]
     except RunFailed as error:
         raise UnavailableError(
             f"{engine} does not load here: {error} An engine needs the TensorRT and GPU that it was built for."

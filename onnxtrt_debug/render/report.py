@@ -29,7 +29,7 @@ def summary(report: Report, folder: Path) -> Iterator[Line]:
     yield [
         (
             _headline(report, [finding for _, finding in own]),
-            ("bold green", "bold red", "", "bold yellow")[report.exit_code],
+            "bold red" if own else "bold green" if report.complete else "bold yellow",
         )
     ]
     for number, finding in own[:_MOST_FINDINGS]:
@@ -45,6 +45,9 @@ def summary(report: Report, folder: Path) -> Iterator[Line]:
         yield [
             f"With {count(len(kept), 'node')} in float32 it matches: {folder / report.mixed.path} ({some(n.label for n in kept)})"
         ]
+    if report.versions and report.command == "bisect":
+        yield []
+        yield from _versions(report)
     shown = [advice for advice in report.warnings if advice.id != "int64-binding"]
     yield from [[]] * bool(shown)
     yield from (line for advice in shown for line in warning(advice))
@@ -132,6 +135,24 @@ def _essence(message: str) -> str:
     text = re.sub(r'^.* && "(.*)"$', r"\1", text)
     text = re.sub(r"^[^ :]*[(\w]\S*( (&&|\|\||[=!<>]=) [^ :]+(::\w+)?|, &\w+\))*: (?=[A-Z])", "", text)
     return "" if text == "false" else text if len(text) <= 220 else text[:217] + "..."
+
+
+def _versions(report: Report) -> Iterator[Line]:
+    verdicts = {0: "all clear", 1: "has faults", 3: "inconclusive"}
+    table = [["", *(backend_name(version.backend).partition(",")[0] for version in report.versions)]]
+    for row in report.by_version[:_MOST_FINDINGS]:
+        kinds = some(dict.fromkeys(node.op_type for node in row.nodes), 2)
+        what = f"{kinds}  {some((node.label for node in row.nodes), 1)}" if row.nodes else "(no one node)"
+        cells = (
+            cause or ("ok" if v.exit_code != 3 and "incomplete" not in v.stages.values() else "?")
+            for cause, v in zip(row.causes, report.versions, strict=True)
+        )
+        table.append([what, *cells])
+    table.append(["the model", *(verdicts[version.exit_code] for version in report.versions)])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for i, line in enumerate(table):
+        text = "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
+        yield [(text, "bold" if i in (0, len(table) - 1) else "")]
 
 
 def _segments(report: Report) -> Iterator[Line]:

@@ -136,3 +136,10 @@ def test_a_mismatch_is_packed_with_its_inputs(bisect, out, tmp_path):
     bisect(overflowing(), precision="fp16")
     packed = onnxtrt_debug.pack(out, 1, tmp_path / "bug.zip")
     assert "inputs.json" in zipfile.ZipFile(packed.output).namelist()
+
+
+def test_fp32_really_turns_tf32_off(bisect):
+    made = kit.model("g (float[256,256] x) => (float[256,256] y) { y = MatMul(x, w) }", w=kit.normal(256, 256))
+    report = bisect(made, precision="fp32")
+    assert_all_match(report)
+    assert report.chain.outputs[0].max_rel < 3e-5

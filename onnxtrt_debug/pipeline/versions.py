@@ -1,0 +1,56 @@
+"""Bisects one model with several TensorRTs, to answer whether an upgrade cures it."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from onnxtrt_debug.errors import InputError
+from onnxtrt_debug.options import Options
+from onnxtrt_debug.pipeline.folder import OutputFolder
+from onnxtrt_debug.pipeline.job import Listener, new_workers
+from onnxtrt_debug.report import Node, Report, Version, VersionRow
+
+
+def across_versions(
+    run: Callable[[Path, Options, Listener | None], Report], output: Path, options: Options, listener: Listener | None
+) -> Report:
+    """The first TensorRT's report, with a table of all. Each further one has a folder under `versions/`."""
+    if options.until == "plan" or options.check:
+        raise InputError("--python chooses a TensorRT, and --until plan and --check use none. Leave one out.")
+    each = [replace(options, python=(python,)) for python in options.python]
+    backends = []
+    for own in each:  # so that a mistake in the last path shows before the first run
+        with new_workers(own, output) as workers:
+            backends.append(workers.features.backend)
+    folders = [".", *(f"versions/{i}" for i in range(2, len(each) + 1))]
+    reports = []
+    for own, backend, folder in zip(each, backends, folders, strict=True):
+        if listener:
+            listener(f"bisecting with {backend.name} {backend.version}")
+        reports.append(run(output / folder, own, listener))
+    report = reports[0]
+    listed = zip(options.python, backends, folders, reports, strict=True)
+    report.versions = [
+        Version(str(python), backend, folder, r.stages, r.exit_code) for python, backend, folder, r in listed
+    ]
+    report.by_version = _rows(reports)
+    with contextlib.closing(OutputFolder(output)) as opened:
+        opened.save(report)
+    return report
+
+
+def _rows(reports: list[Report]) -> list[VersionRow]:
+    nodes: dict[str, Node] = {}
+    causes: dict[str | None, list[str | None]] = {}  # by a node's output; None stands for findings with no node
+    for i, report in enumerate(reports):
+        for finding in report.findings:
+            nodes.update((node.output, node) for node in finding.nodes)
+            for key in [node.output for node in finding.nodes] or [None]:
+                causes.setdefault(key, [None] * len(reports))[i] = finding.cause
+    rows: dict[tuple[str | None, ...], VersionRow] = {}
+    for key, verdicts in causes.items():
+        node = None if key is None else nodes[key]
+        row = rows.setdefault((node and node.op_type, *verdicts), VersionRow([], verdicts))
+        row.nodes += [node] if node else []
+    return list(rows.values())
