@@ -1,5 +1,6 @@
 """Finds every node that makes an engine differ from the reference."""
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -18,7 +19,7 @@ from onnxtrt_debug.search.partition import Part, Split
 
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 _SENSITIVE = ("Softmax", "Normalization", "Reduce", "Pow", "Sqrt", "Div", "Exp", "Log", "CumSum", "Reciprocal")
-_MOST_TRIES = 120  # builds spent on making the float32 set smaller
+_SECONDS_TO_SHRINK = 120  # spent on making the float32 set smaller, once one is known
 
 Tell = Callable[[Fault, ParityOracle], None]
 
@@ -69,7 +70,7 @@ def _blame_precision(
     in_half = precision_of(piece.model, oracle.subject.precision) == "fp16"
     huge = {name: peak for name, peak in oracle.truth.peaks(floats).items() if in_half and peak > _LARGEST_HALF}
     overflowing = [n for n in nodes if huge.keys() & {*graph.reads[n], *graph.makes[n]}]
-    kept = _fewest_in_float32(oracle, piece, nodes, overflowing)
+    kept, minimal = _fewest_in_float32(oracle, piece, nodes, overflowing)
 
     def is_origin(n: int) -> bool:
         makers = (graph.producer.get(name) for name in graph.reads[n] if name in huge)
@@ -86,6 +87,9 @@ def _blame_precision(
         told = ask(oracle, shown)
         reproducer = Reproducer(shown, oracle.judged(shown), told, minimal=graph.working(shown.nodes) == 1)
         fault = Fault(identity(graph, verdict), cause, told.message, reproducer, {n: [] for n in culprits})
+        if cause == "precision-loss" and not minimal:
+            fault.nodes = {}
+            fault.notes.append("The loss builds up over many nodes, so none is blamed.")
         if cause == "fp16-overflow":
             fault.context = set(kept).intersection(overflowing).difference(culprits)
             peak = max(huge.get(name, 0) for n in culprits for name in (*graph.reads[n], *graph.makes[n]))
@@ -94,12 +98,10 @@ def _blame_precision(
     return kept
 
 
-class _Enough(Exception):
-    pass
-
-
-def _fewest_in_float32(oracle: ParityOracle, piece: Piece, nodes: list[int], overflowing: list[int]) -> list[int]:
-    """A small set of nodes that restores parity: 1-minimal, unless that takes too many builds."""
+def _fewest_in_float32(
+    oracle: ParityOracle, piece: Piece, nodes: list[int], overflowing: list[int]
+) -> tuple[list[int], bool]:
+    """A small set of nodes that restores parity, and whether it is 1-minimal: a loss spread over all takes too long."""
     graph = oracle.truth.graph
     first = set(overflowing)
     likely = sorted(nodes, key=lambda n: (n not in first, not any(word in graph.ops[n] for word in _SENSITIVE)))
@@ -108,14 +110,12 @@ def _fewest_in_float32(oracle: ParityOracle, piece: Piece, nodes: list[int], ove
     def cures(subsets: list[list[int]]) -> list[bool]:
         for subset in map(frozenset, subsets):
             if subset not in tried:
-                if len(tried) > _MOST_TRIES:
-                    raise _Enough
                 tried[subset] = ask(_keeping(oracle, list(subset)), piece).passed
         return [tried[frozenset(subset)] for subset in subsets]
 
-    try:
-        likely = overflowing if cures([overflowing])[0] else likely
-        return sorted(reduce.one_minimal(reduce.partners([], likely, cures), cures))
-    except _Enough:
-        smallest = min((subset for subset, cured in tried.items() if cured), key=len)
-        return sorted(smallest)
+    if cures([overflowing])[0]:
+        likely = overflowing
+    kept = likely[: reduce.boundary(lambda size: likely[:size], 0, len(likely), cures)]
+    until = time.monotonic() + _SECONDS_TO_SHRINK
+    smallest = reduce.by_chunks(kept, cures, lambda: time.monotonic() < until)
+    return sorted(smallest), time.monotonic() < until

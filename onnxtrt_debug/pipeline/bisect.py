@@ -51,7 +51,10 @@ def bisect(
     model, options = Path(model), options or Options()
     if len(options.python) > 1:
         return across_versions(
-            lambda *given: run_bisect(model, *given, "bisect"), Path(output or default_folder(model)), options, listener
+            lambda folder, own: run_bisect(model, folder, own, listener, "bisect"),
+            Path(output or default_folder(model)),
+            options,
+            listener,
         )
     return run_bisect(model, output, options, listener, "bisect")
 

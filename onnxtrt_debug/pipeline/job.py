@@ -13,7 +13,7 @@ from onnxtrt_debug.backends.oracle import Budget, Verdict
 from onnxtrt_debug.backends.settings import Config, Settings
 from onnxtrt_debug.backends.tensorrt import RangesOf, TensorRT
 from onnxtrt_debug.backends.workers import Workers
-from onnxtrt_debug.errors import UnavailableError
+from onnxtrt_debug.errors import InputError, UnavailableError
 from onnxtrt_debug.graph.cut import Piece, cut
 from onnxtrt_debug.graph.edges import Edges, Ranges
 from onnxtrt_debug.graph.index import Graph

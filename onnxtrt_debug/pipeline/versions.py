@@ -13,7 +13,7 @@ from onnxtrt_debug.report import Node, Report, Version, VersionRow
 
 
 def across_versions(
-    run: Callable[[Path, Options, Listener | None], Report], output: Path, options: Options, listener: Listener | None
+    run: Callable[[Path, Options], Report], output: Path, options: Options, listener: Listener | None
 ) -> Report:
     """The first TensorRT's report, with a table of all. Each further one has a folder under `versions/`."""
     if options.until == "plan" or options.check:
@@ -28,7 +28,7 @@ def across_versions(
     for own, backend, folder in zip(each, backends, folders, strict=True):
         if listener:
             listener(f"bisecting with {backend.name} {backend.version}")
-        reports.append(run(output / folder, own, listener))
+        reports.append(run(output / folder, own))
     report = reports[0]
     listed = zip(options.python, backends, folders, reports, strict=True)
     report.versions = [
@@ -42,15 +42,15 @@ def across_versions(
 
 def _rows(reports: list[Report]) -> list[VersionRow]:
     nodes: dict[str, Node] = {}
-    causes: dict[str | None, list[str | None]] = {}  # by a node's output; None stands for findings with no node
+    causes: dict[str, list[str | None]] = {}  # by a node's output; "" stands for findings with no node
     for i, report in enumerate(reports):
         for finding in report.findings:
             nodes.update((node.output, node) for node in finding.nodes)
-            for key in [node.output for node in finding.nodes] or [None]:
+            for key in [node.output for node in finding.nodes] or [""]:
                 causes.setdefault(key, [None] * len(reports))[i] = finding.cause
     rows: dict[tuple[str | None, ...], VersionRow] = {}
     for key, verdicts in causes.items():
-        node = None if key is None else nodes[key]
-        row = rows.setdefault((node and node.op_type, *verdicts), VersionRow([], verdicts))
+        node = nodes.get(key)
+        row = rows.setdefault((node.op_type if node else None, *verdicts), VersionRow([], verdicts))
         row.nodes += [node] if node else []
     return list(rows.values())

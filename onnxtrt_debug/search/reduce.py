@@ -62,6 +62,21 @@ def partners(found: list[int], candidates: Sequence[int], test: Fails, width: in
     return found
 
 
+def by_chunks(items: Sequence[int], test: Fails, may_go_on: Callable[[], bool]) -> list[int]:
+    """Drops ever smaller runs of items. It can be stopped at any time; left to its end, the result is 1-minimal."""
+    kept = list(items)
+    size = max(len(kept) // 2, 1)
+    while may_go_on():
+        before, start = len(kept), 0
+        while start < len(kept) and may_go_on():
+            without = kept[:start] + kept[start + size :]
+            kept, start = (without, start) if without and test([without])[0] else (kept, start + size)
+        if size == 1 and len(kept) == before:
+            break
+        size = max(min(size, len(kept)) // 2, 1)
+    return kept
+
+
 def one_minimal(items: Sequence[int], test: Fails, keep: int | None = None) -> list[int]:
     """Drops items until none can go, `keep` aside."""
     kept = list(items)

@@ -25,9 +25,12 @@ def test_exactly_the_needed_items_are_found_in_few_probes(needed, width):
 def test_with_any_oracle_the_result_fails_and_is_one_minimal(failing):
     failing = {*failing, frozenset(range(8))} - {frozenset()}
     test = oracle(lambda subset: subset in failing, [])
-    result = frozenset(reduce.one_minimal(reduce.partners([], range(8), test), test))
-    assert result in failing
-    assert all(result - {item} not in failing for item in result)
+    for result in (
+        reduce.one_minimal(reduce.partners([], range(8), test), test),
+        reduce.by_chunks(range(8), test, lambda: True),
+    ):
+        assert frozenset(result) in failing
+        assert all(frozenset(result) - {item} not in failing for item in result)
 
 
 @given(st.integers(0, 1995), st.integers(1, 4))
