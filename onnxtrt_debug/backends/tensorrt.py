@@ -29,7 +29,7 @@ _KILLED = "(SIGKILL)"
 
 @dataclass
 class TensorRT:
-    """Parses pieces, and with `settings` builds them too. `dataclasses.replace` gives a variant that shares the memory."""
+    """Parses pieces, and with `settings` builds them too. Variants made by `replace` share the memory."""
 
     workers: Workers
     folder: Path  # where the pieces' weights lie

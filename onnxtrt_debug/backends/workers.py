@@ -103,7 +103,7 @@ class Worker:
 
 
 def _interpreter(given: str | Path) -> str:
-    """A Python, given by its path, its name or its environment's folder. Links are kept: they select the environment."""
+    """A Python, by its path, its name or its environment's folder. Links are kept: they select the environment."""
     candidates = (Path(given) / "bin/python", Path(given) / "Scripts/python.exe", Path(given) / "python.exe", given)
     found = next(filter(None, map(shutil.which, candidates)), None)
     if found is None:

@@ -46,7 +46,8 @@ class Sampler:
             wanted = math.prod(infer.static_dims(kind) or ())
             if len(ends["opt"]) != wanted:
                 raise InputError(
-                    f"'{name}' decides a shape, so its profile gives its values: {wanted} of them, not {len(ends['opt'])}."
+                    f"'{name}' decides a shape, so its profile gives its values: {wanted} of them, not "
+                    f"{len(ends['opt'])}."
                 )
             return
         for sizes in ends.values():

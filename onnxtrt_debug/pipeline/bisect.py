@@ -99,14 +99,15 @@ def _check_usage(options: Options, config: Config) -> None:
         raise InputError("--check needs {} where the candidate model goes, as in --check 'trtexec --onnx={}'.")
     if options.check and (options.until or options.plugins or options.python or config.common != Settings()):
         raise InputError(
-            "--check replaces TensorRT, so --until, --plugins, --python and builder options do not apply. Put them in the command."
+            "--check replaces TensorRT, so --until, --plugins, --python and builder options do not apply. "
+            "Put them in the command."
         )
     if options.retries and not options.check:
         raise InputError("--retries applies to --check. TensorRT's own failures are always tried again.")
 
 
 def _prepare_backend(job: Job) -> str | None:
-    """Starts TensorRT and checks the options against it, before an earlier result is touched. Says why there is none."""
+    """Starts TensorRT and checks the options, before an earlier result is touched. Says why there is none."""
     options = job.options
     if options.check or options.until == "plan":
         return None

@@ -26,7 +26,7 @@ def build(
     *,
     segments: Sequence[str] = (),
 ) -> Report:
-    """Builds the segments of the folder `target` (those that match `segments`, if given), or the model `target` whole."""
+    """Builds the segments of the folder `target` (those matching `segments`, if given), or the model `target` whole."""
     target, options = Path(target), options or Options()
     config = Config(options)
     if target.is_dir():

@@ -97,7 +97,8 @@ def _excuse(job: Job, split: Split, builder: TensorRT, fault: Fault, group: list
     if works:
         fault.cause = "profile-invalid"
         fault.notes.append(
-            f"It builds at the profile's {' and '.join(works)} shapes alone, so the profile asks for sizes that this node cannot take."
+            f"It builds at the profile's {' and '.join(works)} shapes alone, so the profile asks for sizes "
+            f"that this node cannot take."
         )
     return False
 

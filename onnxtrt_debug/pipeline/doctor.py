@@ -64,7 +64,10 @@ def doctor(options: Options | None = None) -> Diagnosis:
             return found
         why = Engines(workers, options.cuda).why_not
     if why == "no GPU":
-        why = "There is no NVIDIA GPU, or no driver for it. Copy the output folder to a machine with one and run 'verify' there."
+        why = (
+            "There is no NVIDIA GPU, or no driver for it. "
+            "Copy the output folder to a machine with one and run 'verify' there."
+        )
     elif why and "cannot run engines" in why:
         why += ". Try another version, such as 'pip install tensorrt-rtx==1.6.*' or 'pip install tensorrt'."
     found.abilities += [Ability("parse", True), Ability("build", True), Ability("run", why is None, why)]

@@ -174,7 +174,8 @@ def _readme(report: Report, finding: Finding, settings: Settings, result: PackRe
         "Command": command,
         "Backend": f"{backend.name} {backend.version}" if backend else "unknown",
         "GPU": (backend and backend.gpu) or "none",
-        "System": f"{platform.platform()}, Python {platform.python_version()}, onnx {onnx.__version__}, opset {report.model.opset}",
+        "System": f"{platform.platform()}, Python {platform.python_version()}, onnx {onnx.__version__}, "
+        f"opset {report.model.opset}",
         "Weights": {"random": "random; it fails the same way with the real ones", "none": "none"}.get(
             result.weights, "the real ones"
         ),

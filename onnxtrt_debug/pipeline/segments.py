@@ -35,7 +35,8 @@ def forced_out(graph: Graph, options: Options, report: Report) -> dict[int, str]
             ]
             if not hits and flag == "--fallback-node":
                 raise InputError(
-                    f"--fallback-node '{pattern}' matches no node. Names look like: {some(map(walk.label, graph.nodes))}."
+                    f"--fallback-node '{pattern}' matches no node. "
+                    f"Names look like: {some(map(walk.label, graph.nodes))}."
                 )
             if not hits:
                 report.warn("fallback-unused", "A --fallback-op matches no node.", Notice(pattern))

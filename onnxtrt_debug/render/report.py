@@ -43,7 +43,8 @@ def summary(report: Report, folder: Path) -> Iterator[Line]:
     if report.mixed:
         kept = report.mixed.float32_nodes
         yield [
-            f"With {count(len(kept), 'node')} in float32 it matches: {folder / report.mixed.path} ({some(n.label for n in kept)})"
+            f"With {count(len(kept), 'node')} in float32 it matches: {folder / report.mixed.path} "
+            f"({some(n.label for n in kept)})"
         ]
     if report.versions and report.command == "bisect":
         yield []
@@ -81,7 +82,10 @@ def _headline(report: Report, findings: list[Finding]) -> str:
     if report.command == "build":
         return f"{count(built, 'engine')} ready"
     if report.backend is None:
-        return f"A plan only, with no TensorRT asked: {count(len(inside), 'TensorRT segment')}, {count(outside, 'node')} outside"
+        return (
+            f"A plan only, with no TensorRT asked: {count(len(inside), 'TensorRT segment')}, "
+            f"{count(outside, 'node')} outside"
+        )
     done = [
         verb
         for stage, verb in (

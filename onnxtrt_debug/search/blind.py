@@ -245,7 +245,7 @@ class BlindSearch:
     def _cuts(
         self, group: list[int], members: set[int], sources: list[int], culprit: int
     ) -> Iterator[set[tuple[int, int]]]:
-        """Cuts worth a try: after the source of a data-dependent size, then between neighbours, nearest the culprit first."""
+        """Cuts worth a try: after the source of a data-dependent size, then from the culprit outwards."""
         graph, edges = self.split.graph, self.split.edges
         constant = self.split.cutter().constant
         computed = {

@@ -1,4 +1,4 @@
-"""A failure's identity. A smaller candidate counts only if it fails the same way; otherwise the cut made a new error."""
+"""A failure's identity. A smaller candidate counts only if it fails alike; otherwise the cut made a new error."""
 
 import re
 from typing import NamedTuple

@@ -105,7 +105,10 @@ def test_truncated_external_data(tmp_path):
 
 
 def test_all_structural_problems_come_at_once(tmp_path):
-    text = "g (float[2] x) => (float[2] y, float[2] z) { a = Add(x, b)  b = Relu(a)  c = Neg(ghost)  y = Abs(x)  y = Neg(x) }"
+    text = (
+        "g (float[2] x) => (float[2] y, float[2] z) { a = Add(x, b)  b = Relu(a)  c = Neg(ghost) "
+        " y = Abs(x)  y = Neg(x) }"
+    )
     with pytest.raises(InputError) as caught:
         load(kit.saved(kit.model(text), tmp_path))
     for part in ("4 problems", "cycle through", "C reads 'ghost'", "makes 'y', which already exists", "output 'z'"):
@@ -143,6 +146,7 @@ def test_large_weights_stay_on_disk_and_come_back_whole(tmp_path, monkeypatch):
 
 def test_unsorted_nodes_are_sorted_with_what_bodies_capture(tmp_path):
     text = """g (float[2] x, bool c) => (float[2] y) {
-        y = If(c) <then_branch = t () => (float[2] p) { p = Neg(late) }, else_branch = e () => (float[2] q) { q = Abs(x) }>
+        y = If(c) <then_branch = t () => (float[2] p) { p = Neg(late) }, else_branch = e () => (float[2] q)
+            { q = Abs(x) }>
         late = Relu(x) }"""
     assert load(kit.saved(kit.model(text), tmp_path)).ops == ["Relu", "If"]

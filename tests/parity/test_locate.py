@@ -94,7 +94,10 @@ def rounded(value):
     return value * np.float32(1 + 3e-4)
 
 
-QUANTIZED = "g (float[64,64] x) => (float[64,64] y) { a = Tanh(x)  q = QuantizeLinear(a, s, z)  d = DequantizeLinear(q, s, z)  y = Neg(d) }"
+QUANTIZED = (
+    "g (float[64,64] x) => (float[64,64] y) { a = Tanh(x)  q = QuantizeLinear(a, s, z) "
+    " d = DequantizeLinear(q, s, z)  y = Neg(d) }"
+)
 
 
 def quantized():

@@ -21,7 +21,8 @@ def names(graph):
 
 def test_constants_and_static_shapes_fold_and_the_rest_keeps_its_names(folded):
     text = """g (float[2,6] x, float[n] d) => (float[3,4] y, int64[1] size) {
-        s = Shape(x)  half = Div(s, by)  target = Mul(half, swap)  y = Reshape(x, target)  size = Shape(d)  dead = Neg(x) }"""
+        s = Shape(x)  half = Div(s, by)  target = Mul(half, swap)  y = Reshape(x, target)  size = Shape(d)
+            dead = Neg(x) }"""
     result, made = folded(kit.model(text, by=[2, 3], swap=[3, 2]))
     assert names(made.graph) == ["Y", "SIZE"]
     assert [node.name for node in result.removed] == ["S", "HALF", "TARGET", "DEAD"]
@@ -31,7 +32,8 @@ def test_constants_and_static_shapes_fold_and_the_rest_keeps_its_names(folded):
 
 def test_quantizers_random_nodes_and_large_results_stay(folded):
     text = """g (float[4] x) => (float[4] y, float[300,300] big) {
-        w = DequantizeLinear(q, scale)  r = RandomUniform<shape=[4]>()  a = Mul(x, w)  y = Add(a, r)  big = Expand(scale, wide) }"""
+        w = DequantizeLinear(q, scale)  r = RandomUniform<shape=[4]>()  a = Mul(x, w)  y = Add(a, r)
+            big = Expand(scale, wide) }"""
     made = kit.model(text, q=np.arange(4, dtype=np.int8), scale=np.float32(0.5), wide=[300, 300])
     assert names(folded(made, size_cap=300_000)[1].graph) == ["W", "R", "A", "Y", "BIG"]
     assert names(folded(made)[1].graph) == ["W", "R", "A", "Y"]
@@ -39,9 +41,11 @@ def test_quantizers_random_nodes_and_large_results_stay(folded):
 
 def test_bodies_and_functions_fold_too(folded):
     text = """g (float[2] x, bool c) => (float[2] y) {
-        i = If(c) <then_branch = t () => (float[2] p) { k2 = Mul(k, k)  p = Add(x, k2) }, else_branch = e () => (float[2] q) { q = Neg(x) }>
+        i = If(c) <then_branch = t () => (float[2] p) { k2 = Mul(k, k)
+            p = Add(x, k2) }, else_branch = e () => (float[2] q) { q = Neg(x) }>
         y = my.F(i) }
-        <domain: "my", opset_import: ["" : 18]> F (a) => (b) { one = Constant<value_float=1.0>()  e = Exp(one)  b = Mul(a, e) }"""
+        <domain: "my", opset_import: ["" : 18]> F (a) => (b) { one = Constant<value_float=1.0>()
+            e = Exp(one)  b = Mul(a, e) }"""
     result, made = folded(kit.model(text, imports=', "my" : 1', k=np.float32(3)))
     assert names(made.graph.node[0].attribute[0].g) == ["P"]
     assert names(made.functions[0]) == ["B"]

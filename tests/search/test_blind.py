@@ -54,7 +54,10 @@ class TestBuilder:
             i{i} = If(c{i}) <then_branch = t () => (float[] p{i}) {{ p{i} = Squeeze({x}, axes{i}) }},
                              else_branch = e () => (float[] q{i}) {{ q{i} = Identity({x}) }}>
             y{i} = ReduceSum<keepdims=0>(i{i})"""
-        text = f"g (float[n,4,8,8] x) => (float y) {{ m = ReduceMean(x, axes1)  {one.format(i=1, x='m')}  {one.format(i=0, x='x')}  y = Add(y0, y1) }}"
+        text = (
+            f"g (float[n,4,8,8] x) => (float y) {{ m = ReduceMean(x, axes1)  {one.format(i=1, x='m')} "
+            f" {one.format(i=0, x='x')}  y = Add(y0, y1) }}"
+        )
         report = build(kit.model(text, one=1, axis0=0, axis1=1, axes0=[0], axes1=[1]), **BATCH)
         assert [(f.cause, f.nodes[0].output) for f in report.findings] == [("if-branch-mismatch", "i0")]
 
@@ -81,7 +84,8 @@ class TestBuilder:
 
     def test_a_size_that_follows_a_shape_tensor_stays_dynamic(self, build, out, tmp_path):
         made = kit.model(
-            "g (float[4,8] x, int64[1] axes) => (float[32] y) { u = Unsqueeze(x, axes)  r = Reshape(u, flat)  y = Tanh(r) }",
+            "g (float[4,8] x, int64[1] axes) => (float[32] y) { u = Unsqueeze(x, axes) "
+            " r = Reshape(u, flat)  y = Tanh(r) }",
             flat=[32],
         )
         report = build(made)

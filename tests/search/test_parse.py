@@ -57,7 +57,10 @@ def test_a_reproducer_keeps_the_reader_without_which_the_cast_passes(parse):
 
 
 def test_folding_cures_each_reader_of_a_computed_constant_and_each_is_named(parse):
-    text = "g (float[4,4] x) => (float[4,1] y) { axes = Reshape(one, flat)  a = ReduceMean(x, axes)  b = ReduceMax(x, axes)  y = Add(a, b) }"
+    text = (
+        "g (float[4,4] x) => (float[4,1] y) { axes = Reshape(one, flat)  a = ReduceMean(x, axes) "
+        " b = ReduceMax(x, axes)  y = Add(a, b) }"
+    )
     report = parse(kit.model(text, one=1, flat=[-1]))
     assert kit.blamed(report) == {"a", "b"}
     assert all(finding.cured_by_folding for finding in report.findings)
@@ -141,7 +144,8 @@ def test_every_inner_culprit_of_a_body_is_named(parse):
 @pytest.mark.parametrize(("condition", "inner"), [(True, []), (False, [["Q"]])])
 def test_only_the_live_branch_of_a_constant_if_counts(parse, condition, inner):
     text = """g (float[4,4] x) => (float[4,4] y) { d = Det(x)
-        i = If(c) <then_branch = t () => (float p) { p = ReduceMax<keepdims=0>(x) }, else_branch = e () => (float q) { q = Det(x) }>
+        i = If(c) <then_branch = t () => (float p) { p = ReduceMax<keepdims=0>(x) }, else_branch = e () =>
+            (float q) { q = Det(x) }>
         s = Add(d, i)  y = Mul(x, s) }"""
     report = parse(kit.model(text, c=condition))
     assert [node.inner for finding in report.findings for node in finding.nodes if node.output != "d"] == inner
@@ -162,7 +166,8 @@ def test_functions_are_followed_down_and_cured_by_folding_inside(parse):
 
 
 def test_unsorted_unnamed_and_repeated_names(parse):
-    text = """g (float[4,4] x) => (float[4,4] y) { y = ScatterElements<reduction="add">(b, i, b)  b = Mul(a, d)  d = Det(a)  a = Tanh(x) }"""
+    text = """g (float[4,4] x) => (float[4,4] y) { y = ScatterElements<reduction="add">(b, i, b)
+        b = Mul(a, d)  d = Det(a)  a = Tanh(x) }"""
     made = kit.model(text, i=np.zeros((4, 4), np.int64))
     for node, name in zip(made.graph.node, ["", "", "same", "same"], strict=True):
         node.name = name

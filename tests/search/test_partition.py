@@ -65,7 +65,10 @@ def test_a_side_branch_waits_so_that_one_engine_does(bisect):
 
 
 def test_a_cut_never_divides_a_quantizer_pair(bisect):
-    text = "g (float[4] x) => (float[4] y) { a = Tanh(x)  q = QuantizeLinear(a, s, z)  d = DequantizeLinear(q, s, z)  y = Abs(d) }"
+    text = (
+        "g (float[4] x) => (float[4] y) { a = Tanh(x)  q = QuantizeLinear(a, s, z) "
+        " d = DequantizeLinear(q, s, z)  y = Abs(d) }"
+    )
     report = bisect(kit.model(text, s=np.float32(0.1), z=np.int8(0)), until="plan", fallback_node="D")
     assert layout(report) == [("t", 1), ("o", 2), ("t", 1)]
 

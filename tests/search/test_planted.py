@@ -17,11 +17,14 @@ HEALTHY = [
     "{t}s = Add({a}, {b})  {o} = Sigmoid({t}s)",
     "{o} = MatMul({a}, w)",
     "{t}s = Shape({b})  {t}f = Flatten({a})  {o} = Reshape({t}f, {t}s)",
-    "{t}q = QuantizeLinear({a}, scale, u0)  {t}t = Transpose<perm=[0,2,1]>({t}q)  {o} = DequantizeLinear({t}t, scale, u0)",
+    "{t}q = QuantizeLinear({a}, scale, u0)  {t}t = Transpose<perm=[0,2,1]>({t}q) "
+    " {o} = DequantizeLinear({t}t, scale, u0)",
     "{t}m = Greater({a}, {b})  {o} = Where({t}m, {a}, {b})",
     "{o} = If(yes) <then_branch = t () => (float[n,4,4] {t}p) {{ {t}p = Neg({a}) }}, "
-    "else_branch = e () => (float[n,4,4] {t}q) {{ {t}d = Det({b})  {t}u = Unsqueeze({t}d, last2)  {t}q = Mul({a}, {t}u) }}>",
-    "{t}s = Shape({a})  {t}r = Gather({t}s, one)  {t}g = Range(zero, {t}r, one)  {t}c = Cast<to=1>({t}g)  {o} = Add({b}, {t}c)",
+    "else_branch = e () => (float[n,4,4] {t}q) {{ {t}d = Det({b})  {t}u = Unsqueeze({t}d, last2) "
+    " {t}q = Mul({a}, {t}u) }}>",
+    "{t}s = Shape({a})  {t}r = Gather({t}s, one)  {t}g = Range(zero, {t}r, one)  {t}c = Cast<to=1>({t}g) "
+    " {o} = Add({b}, {t}c)",
 ]
 # With the tensors of the nodes at fault.
 FAULTY = [
@@ -31,9 +34,8 @@ FAULTY = [
     ("{t}x = QuantizeLinear({a}, scale, i3)  {t}y = DequantizeLinear({t}x, scale, i3)  {o} = Add({t}y, {b})", "xy"),
     ("{t}x = SequenceConstruct({a}, {b})  {t}y = SequenceAt({t}x, one)  {o} = Tanh({t}y)", "xy"),
     (
-        "{t}m = Greater({a}, scale)  {t}x = NonZero({t}m)  {t}c = Cast<to=1>({t}x)  {t}r = ReduceSum({t}c, last2)  {o} = Min({b}, {t}r)".replace(
-            "last2", "both"
-        ),
+        "{t}m = Greater({a}, scale)  {t}x = NonZero({t}m)  {t}c = Cast<to=1>({t}x) "
+        " {t}r = ReduceSum({t}c, last2)  {o} = Min({b}, {t}r)".replace("last2", "both"),
         "x",
     ),
 ]
