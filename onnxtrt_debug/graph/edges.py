@@ -15,8 +15,8 @@ from onnx import TensorProto, TypeProto, numpy_helper
 from onnxtrt_debug.graph import infer, ops
 from onnxtrt_debug.graph.index import Graph
 from onnxtrt_debug.graph.observe import Observer, Sight
-from onnxtrt_debug.graph.runtime import CannotRun, Values, dtype_of
-from onnxtrt_debug.graph.samples import MAX_SAMPLE, Sampler, spanning
+from onnxtrt_debug.graph.runtime import CannotRun, Values, check_size, dtype_of
+from onnxtrt_debug.graph.samples import Sampler, spanning
 from onnxtrt_debug.report import ENDS
 
 Range = dict[str, list[int]]
@@ -303,8 +303,7 @@ class Edges:
         sizes.pop(None, None)
         kind = self.types.get(name)
         shape = [size if isinstance(size, int) else sizes.get(size, 1) for size in infer.dims(kind) or ()]
-        if np.prod(shape, dtype=float) > MAX_SAMPLE or len(shape) > 32:
-            raise CannotRun(f"'{name}' is too large")
+        check_size(name, shape, dtype_of(infer.elem(kind)))
         return np.zeros(shape, dtype_of(infer.elem(kind)))
 
     def stand_in(self, name: str) -> TensorProto:

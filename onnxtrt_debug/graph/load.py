@@ -1,19 +1,25 @@
 """Opens a model file, or says exactly why it is not one."""
 
+import math
+import os
 import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from onnxtrt_debug.errors import InputError
 from onnxtrt_debug.graph import walk, weights
-from onnxtrt_debug.graph.index import Graph
+from onnxtrt_debug.graph.index import FunctionKey, Graph
 from onnxtrt_debug.graph.wire import LARGE_TENSOR, read_light
 from onnxtrt_debug.text import count, some
 
 SMALL_MODEL = 4 << 20  # with no more bytes of weights than this, every cut carries its own
+MAX_DEPTH = 100  # of function calls and bodies within one another
+MAX_CALLED = 2_000_000  # nodes that the calls of functions stand for
+MAX_RANK = 64  # of a stored tensor; NumPy has no more
 
 _EXPORT = "Export it to ONNX first"
 _OTHER_FORMATS = [
@@ -38,12 +44,13 @@ def load(path: str | Path) -> Graph:
     try:
         model, spans = _read(path)
         _check_text(model, path)
+        _check_opsets(model, path)
         tensors = list(walk.every_tensor(model))
         _check_external(tensors, path)
         files = {path.parent / span.location for span in map(weights.span_of, tensors) if span}
         for position, (offset, length) in spans.items():
             weights.point(model.graph.initializer[position], weights.Span(path.name, offset, length))
-        _check_sizes(tensors, path)
+        _check_sizes(tensors, model, path)
         small = sum(map(weights.size, tensors)) <= SMALL_MODEL
         for tensor in tensors:
             if tensor.data_location == TensorProto.EXTERNAL and (small or weights.size(tensor) < LARGE_TENSOR):
@@ -52,11 +59,7 @@ def load(path: str | Path) -> Graph:
         raise InputError(f"Cannot read {error.filename or path}: {error.strerror or error}. Check the path.") from error
     graph = Graph(model, path.absolute().parent)
     graph.data_files = files
-    for function in model.functions:
-        if any(
-            graph.function_of(inner) is function for node in function.node for inner in (node, *graph.inner_nodes(node))
-        ):
-            raise InputError(f"{path}: the function {function.name} calls itself, which is a cycle. Export it again.")
+    _check_calls(graph, path)
     return graph
 
 
@@ -108,13 +111,57 @@ def _check_text(model: ModelProto, path: Path) -> None:
     """Protobuf hands back bytes for a name that is not UTF-8, and nothing downstream could use it."""
     graph = model.graph
     named: list[Any] = [*graph.input, *graph.output, *graph.value_info, *graph.initializer, *model.functions]
-    texts = [item.name for item in named] + [opset.domain for opset in model.opset_import]
-    for value in (*graph.input, *graph.output):
-        texts += [dim.dim_param for dim in value.type.tensor_type.shape.dim]
+    texts = [item.name for item in named]
+    for function in model.functions:
+        texts += (function.domain, function.overload, *function.input, *function.output)
+    texts += (graph.name, *(sparse.values.name for sparse in graph.sparse_initializer))
+    values = [*graph.input, *graph.output]
     for node in walk.every_node(model):
         texts += (node.name, node.op_type, node.domain, *node.input, *node.output)
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                body = attribute.g
+                values += (*body.input, *body.output)
+                texts += [item.name for item in (*body.input, *body.output, *body.initializer)]
+    texts += [dim.dim_param for value in values for dim in value.type.tensor_type.shape.dim]
     if bad := [text for text in texts if isinstance(text, bytes)]:
         raise InputError(f"{path} is damaged: the name {bad[0][:60]!r} is not UTF-8. Export it again.")
+
+
+def _check_opsets(model: ModelProto, path: Path) -> None:
+    for opset in (*model.opset_import, *(opset for function in model.functions for opset in function.opset_import)):
+        if isinstance(opset.domain, bytes) or not -(2**31) <= opset.version < 2**31:
+            raise InputError(f"{path} is damaged: it imports opset {opset.version} of {opset.domain!r}. Export it again.")
+
+
+def _check_calls(graph: Graph, path: Path) -> None:
+    """Inference and onnxruntime expand every call, so a few functions can stand for more nodes than memory holds."""
+    if not graph.functions:
+        return
+    measured: dict[FunctionKey, tuple[int, int]] = {}
+
+    def measure(nodes: Iterable[NodeProto], level: int, callers: tuple[FunctionKey, ...]) -> tuple[int, int]:
+        """The depth of what lies within these nodes, and how many nodes there are in functions."""
+        depth = total = 0
+        for node in nodes if level <= MAX_DEPTH else ():
+            within = [measure(body.node, level + 1, callers) for body in walk.bodies(node)]
+            if (key := (node.domain, node.op_type, node.overload)) in callers:
+                raise InputError(f"{path}: the function {node.op_type} calls itself, which is a cycle. Export it again.")
+            if key in graph.functions:
+                if key not in measured:
+                    measured[key] = measure(graph.functions[key].node, level + 1, (*callers, key))
+                within.append(measured[key])
+            depth = max([depth, *(1 + below for below, _ in within)])
+            total += bool(callers) + sum(number for _, number in within)
+        if level + depth > MAX_DEPTH:
+            raise InputError(f"{path} nests functions and bodies more than {MAX_DEPTH} deep. Export it without them.")
+        return depth, total
+
+    if measure(graph.nodes, 0, ())[1] > MAX_CALLED:
+        raise InputError(f"The function calls of {path} stand for more than {MAX_CALLED:,} nodes. Give a part of it.")
+    for key, function in graph.functions.items():  # those that nothing calls
+        if key not in measured:
+            measured[key] = measure(function.node, 1, (key,))
 
 
 def _check_external(tensors: list[TensorProto], path: Path) -> None:
@@ -136,7 +183,7 @@ def _check_external(tensors: list[TensorProto], path: Path) -> None:
         if isinstance(found, str):
             problems.setdefault(f"'{span.location}' {found}", []).append(tensor.name)
     if problems:
-        lines = "".join(f"\n  {problem} (needed by {some(names)})" for problem, names in list(problems.items())[:200])
+        lines = "".join(f"\n  {problem} (needed by {some(map(str, names))})" for problem, names in list(problems.items())[:200])
         raise InputError(f"The external data of {path} cannot be used:{lines}")
 
 
@@ -152,7 +199,7 @@ def _size_of(location: str | bytes, model: Path) -> int | str:
     ):
         return outside
     file = model.parent / location
-    if not file.is_file():
+    if not os.path.isfile(file):  # Path.is_file raises for a name that is too long
         return "is missing; put it beside the model"
     # A download cache links both files to blobs in one other folder.
     if not any(file.resolve().is_relative_to(home) for home in (model.parent.resolve(), model.resolve().parent)):
@@ -163,16 +210,23 @@ def _size_of(location: str | bytes, model: Path) -> int | str:
     return file.stat().st_size
 
 
-def _check_sizes(tensors: list[TensorProto], path: Path) -> None:
-    if bad := [tensor.name or "a Constant" for tensor in tensors if not _is_whole(tensor)]:
+def _check_sizes(tensors: list[TensorProto], model: ModelProto, path: Path) -> None:
+    bad = [str(tensor.name or "a Constant") for tensor in tensors if not _is_whole(tensor)]
+    bad += [sparse.values.name for sparse in model.graph.sparse_initializer if not _is_shape(sparse.dims)]
+    if bad:
         what = count(len(bad), "tensor")
         raise InputError(
             f"{path} is damaged: the data of {what} does not fit the shape ({some(bad, 8)}). Export it again."
         )
 
 
+def _is_shape(dims: Sequence[int]) -> bool:
+    """Whether an array can have these sizes. An empty tensor needs no data, whatever else it claims."""
+    return len(dims) <= MAX_RANK and min(dims, default=0) >= 0 and math.prod(filter(None, dims)) < 2**59
+
+
 def _is_whole(tensor: TensorProto) -> bool:
-    if tensor.data_type not in helper.get_all_tensor_dtypes() or min(tensor.dims, default=0) < 0:
+    if tensor.data_type not in helper.get_all_tensor_dtypes() or not _is_shape(tensor.dims[:]):
         return False
     span = weights.span_of(tensor)
     if tensor.data_type != TensorProto.STRING and (span or tensor.HasField("raw_data")):

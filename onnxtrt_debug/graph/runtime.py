@@ -1,19 +1,26 @@
 """onnxruntime, set up as a reference: no rewriting of the graph, and repeatable random nodes."""
 
+import contextlib
+import functools
+import math
 import os
 import re
+import sys
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, TensorProto, helper
 
-from onnxtrt_debug.graph import ops, walk
+from onnxtrt_debug.graph import ops, walk, weights
 
 Values = dict[str, Any]  # arrays by tensor name; a sequence is a list of them
 
+MAX_STEPS = 100_000  # of one Loop
+
+_STEP_GUARD = "onnxtrt-debug.steps"
 _NEWEST_IR = 10  # newer versions add types, and nothing that an older onnxruntime would misread
 
 
@@ -21,19 +28,58 @@ class CannotRun(Exception):
     """onnxruntime refuses the model or the inputs."""
 
 
+@functools.cache
+def memory_limit() -> int:
+    """The bytes that onnxruntime's tensors may take together: half of what this process can have."""
+    if sys.platform == "win32":
+        return 16 << 30
+    import resource
+
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_DATA, resource.RLIMIT_AS)]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):  # a container's
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limit for limit in limits if limit > 0) // 2
+
+
+def check_size(name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> None:
+    """Refuses to make a tensor that is too large. Several samples are held at once, and compared in float64."""
+    size = math.prod(filter(None, shape)) * (64 if dtype.kind == "O" else max(dtype.itemsize, 4))
+    if len(shape) > 32 or size > memory_limit() // 8:
+        raise CannotRun(f"a sample of '{name}' with shape {list(shape)} is too large")
+
+
+@functools.cache
+def _onnxruntime() -> Any:
+    """The library, with one bounded arena for all of our sessions."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it would also leave a file in the temporary folder
+    import onnxruntime as ort
+
+    ort.set_default_logger_severity(4)
+    memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    with contextlib.suppress(RuntimeError):  # the program that calls us has an arena of its own
+        ort.create_and_register_allocator(memory, ort.OrtArenaCfg(memory_limit(), 1, -1, -1))  # 1: grow as needed
+    return ort
+
+
 class Session:
     def __init__(self, model: ModelProto, folder: Path) -> None:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it would also leave a file in the temporary folder
-        import onnxruntime
-
+        onnxruntime = _onnxruntime()
+        self._endless: CannotRun | None = None
+        self._run_options = onnxruntime.RunOptions()
+        self._run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.enable_cpu_mem_arena = False
+        options.enable_mem_pattern = False
+        options.add_session_config_entry("session.use_env_allocators", "1")
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.add_session_config_entry("session.disable_prepacking", "1")
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
-        onnxruntime.set_default_logger_severity(4)
+        for sparse in model.graph.sparse_initializer:  # it makes them dense, outside the arena
+            if math.prod(sparse.dims) * weights.bits(sparse.values.data_type) // 8 > memory_limit() // 2:
+                raise CannotRun(f"the sparse tensor '{sparse.values.name}' is too large")
         try:
             self._session = onnxruntime.InferenceSession(
                 _prepared(model), options, ["CPUExecutionProvider"], enable_fallback=False
@@ -46,9 +92,15 @@ class Session:
     def run(self, feeds: Mapping[str, Any]) -> Values:
         if missing := [name for name in self.inputs if name not in feeds]:
             raise CannotRun(f"there is no value for '{missing[0]}'")
+        if self._endless:
+            raise self._endless
         try:
-            results = self._session.run(None, {name: feeds[name] for name in self.inputs})
+            results = self._session.run(None, {name: feeds[name] for name in self.inputs}, self._run_options)
         except Exception as error:
+            if _STEP_GUARD in str(error):
+                where = re.search("<[^<>]+>", str(error))
+                self._endless = CannotRun(f"a Loop in {where[0] if where else 'it'} takes over {MAX_STEPS:,} steps")
+                raise self._endless from error
             raise CannotRun(_brief(error)) from error
         return dict(zip(self.outputs, results, strict=True))
 
@@ -70,18 +122,31 @@ def _prepared(source: ModelProto) -> bytes:
     del model.graph.value_info[:]
     for value in model.graph.output:  # a wrong declaration is no reason not to run
         value.ClearField("type")
+    loops: list[GraphProto] = []
     for node in walk.every_node(model):
+        if node.op_type == "Loop":
+            loops += [body for body in walk.bodies(node) if body.input]
         if node.op_type in ops.RANDOM | {"Dropout"} and walk.attribute(node, "seed") is None and node.output:
             seed = zlib.crc32(node.output[0].encode()) % 65536
             if node.op_type != "Dropout":
                 node.attribute.append(helper.make_attribute("seed", float(seed)))
             elif len(node.input) > 2:
                 node.attribute.append(helper.make_attribute("seed", seed))
+    for i, body in enumerate(loops):
+        _bound_steps(body, f"{_STEP_GUARD}.{i}")
     for node in model.graph.node:
         node.ClearField("name")  # it refuses names that repeat
         node.name = f"<{walk.label(node)}>"
     serialized: bytes = model.SerializeToString()
     return serialized
+
+
+def _bound_steps(body: GraphProto, name: str) -> None:
+    """Makes a Loop's body fail at step MAX_STEPS, by an index out of range."""
+    limit, rounds = f"{name}.limit", f"{name}.rounds"
+    body.initializer.append(helper.make_tensor(limit, TensorProto.INT64, [1], [MAX_STEPS]))
+    body.node.append(helper.make_node("Div", [body.input[0].name, limit], [rounds]))
+    body.node.append(helper.make_node("Gather", [limit, rounds], [name], name))
 
 
 def failing_tensor(error: CannotRun, made: Mapping[str, int]) -> str | None:
@@ -90,6 +155,9 @@ def failing_tensor(error: CannotRun, made: Mapping[str, int]) -> str | None:
 
 
 def _brief(error: Exception) -> str:
+    if "Available memory of" in str(error):
+        where = re.search("<[^<>]+>", str(error))
+        return f"its tensors need more than {memory_limit() >> 20:,} MiB" + (f" at {where[0]}" if where else "")
     text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
     return " ".join(re.sub(r"/onnxruntime_src/\S+ ", "", text).split())[:400]
 

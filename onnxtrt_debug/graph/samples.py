@@ -12,11 +12,10 @@ from onnx import TypeProto
 from onnxtrt_debug.errors import InputError
 from onnxtrt_debug.graph import infer, ops, walk
 from onnxtrt_debug.graph.index import Graph
-from onnxtrt_debug.graph.runtime import CannotRun, Session, Values, dtype_of
+from onnxtrt_debug.graph.runtime import CannotRun, Session, Values, check_size, dtype_of
 from onnxtrt_debug.report import ENDS, Profile
 
 MAX_SHAPE_VALUES = 64  # the most elements that TensorRT allows a shape tensor
-MAX_SAMPLE = 1 << 30  # elements of one input
 
 # Sizes to try for dynamic dimensions that the user did not give: min, opt and max by role, the first that runs.
 _DEFAULTS = [
@@ -162,8 +161,7 @@ class Sampler:
     def _draw(self, name: str, shapes: dict[str, list[int]], seed: int) -> Any:
         kind = self.graph.inputs[name].type
         shape, dtype = shapes[name], dtype_of(infer.elem(_plain(kind)))
-        if math.prod(shape) > MAX_SAMPLE or len(shape) > 32:
-            raise CannotRun(f"a sample of '{name}' with shape {shape} is too large")
+        check_size(name, shape, dtype)
         rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
         data: Any
         if self.saved and self.saved[0][name].size and not re.search("(?i)len", name):

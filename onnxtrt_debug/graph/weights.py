@@ -38,7 +38,7 @@ def span_of(tensor: TensorProto) -> Span | None:
 
 def size(tensor: TensorProto) -> int:
     """The bytes that a tensor's type and shape call for."""
-    return math.ceil(math.prod(tensor.dims) * bits(tensor.data_type) / 8)
+    return (math.prod(tensor.dims) * bits(tensor.data_type) + 7) // 8
 
 
 def bits(elem_type: int) -> int:
