@@ -1,7 +1,8 @@
 """What a run found, as plain data. `report.json` is these classes, field for field."""
 
 import json
-from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
+from functools import cache
 from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
@@ -221,7 +222,7 @@ class Report:
         advice.count = max(len(advice.details), 1)
 
     def to_json(self) -> str:
-        return json.dumps({"schema": self.schema, **asdict(self)}, indent=1, allow_nan=False)
+        return json.dumps({"schema": self.schema, **vars(self)}, indent=1, allow_nan=False, default=vars)
 
     @classmethod
     def load(cls, folder: str | Path) -> "Report":
@@ -239,6 +240,7 @@ class Report:
 
 
 T = TypeVar("T")
+_hints = cache(get_type_hints)
 
 
 def restore(kind: type[T], data: Any) -> T:
@@ -251,7 +253,7 @@ def _restore(kind: Any, data: Any) -> Any:
     if isinstance(kind, UnionType):
         return None if data is None else _restore(get_args(kind)[0], data)
     if isinstance(kind, type) and is_dataclass(kind):
-        hints = get_type_hints(kind)
+        hints = _hints(kind)
         return kind(**{f.name: _restore(hints[f.name], data[f.name]) for f in fields(kind) if f.name in data})
     expected = get_origin(kind) or kind
     if expected in (list, dict, str, int, bool) and not isinstance(data, expected):

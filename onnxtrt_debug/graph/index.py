@@ -96,6 +96,7 @@ class Graph:
         """
         graph = copy.copy(self)
         graph.is_edited = True
+        vars(graph).pop("live", None)
         graph.constants = {**self.constants, **constants}
         graph.nodes, graph.reads, graph.makes = list(self.nodes), list(self.reads), list(self.makes)
         graph.functions = dict(self.functions)
@@ -106,7 +107,7 @@ class Graph:
         graph._link()
         return graph
 
-    @property
+    @cached_property
     def live(self) -> list[int]:
         """Every node that has not been folded away."""
         return [n for n in range(len(self.nodes)) if self.makes[n] or self.reads[n]]

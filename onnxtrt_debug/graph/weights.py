@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -41,6 +42,7 @@ def size(tensor: TensorProto) -> int:
     return math.ceil(math.prod(tensor.dims) * bits(tensor.data_type) / 8)
 
 
+@cache
 def bits(elem_type: int) -> int:
     if elem_type not in helper.get_all_tensor_dtypes():
         return 8

@@ -73,7 +73,7 @@ def run_bisect(
         split = Split(loaded.graph, loaded.edges, forced_out(loaded.graph, options, report))
         job = stack.enter_context(running(options, config, loaded, report, workers, listener))
         no_tensorrt = _prepare_backend(job)
-        resumes = _was_cut_short(job)
+        resumes = bool(options.check) and _was_cut_short(job)
         job.take_in_model()
         with reporting(job):
             for stage in STAGES:

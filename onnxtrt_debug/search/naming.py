@@ -3,9 +3,13 @@
 import re
 from collections import Counter
 
+from onnx import NodeProto
+
 from onnxtrt_debug.graph.index import Graph
 from onnxtrt_debug.search.partition import Part
 from onnxtrt_debug.text import slug
+
+_QUOTED = re.compile(r"'([^']*)'")
 
 
 def names_of(graph: Graph, parts: list[Part]) -> list[str]:
@@ -17,7 +21,7 @@ def names_of(graph: Graph, parts: list[Part]) -> list[str]:
 def _title(graph: Graph, part: Part) -> str:
     nodes = [graph.nodes[n] for n in part.own if graph.ops[n] != "Constant"]
     kinds = "_".join(op.lower() for op, _ in Counter(node.op_type for node in nodes).most_common(2))
-    scopes = [scope for node in nodes if (scope := _scope(node.name, {p.key: p.value for p in node.metadata_props}))]
+    scopes = [scope for node in nodes if (scope := _scope(node))]
     if not scopes:
         return kinds
     # The deepest scope that holds most of the nodes; failing that, where the segment starts and ends.
@@ -37,11 +41,11 @@ def _shortened(scope: str) -> str:
     return scope if len(scope) <= 32 else scope[:33].rpartition(".")[0] or scope[:32]
 
 
-def _scope(name: str, metadata: dict[str, str]) -> tuple[str, ...]:
+def _scope(node: NodeProto) -> tuple[str, ...]:
+    name = node.name
     # PyTorch's dynamo exporter leaves the names flat and puts the module path here.
-    modules = [
-        module for module in re.findall(r"'([^']*)'", metadata.get("pkg.torch.onnx.name_scopes", ""))[:-1] if module
-    ]
+    path = next((p.value for p in node.metadata_props if p.key == "pkg.torch.onnx.name_scopes"), "")
+    modules = [module for module in _QUOTED.findall(path)[:-1] if module]
     words = (
         modules[-1].split(".") if modules else [word for word in name.split("/" if "/" in name else ".") if word][:-1]
     )

@@ -50,6 +50,7 @@ class ParseSearch:
             if name not in graph.readers and name not in graph.outputs
         ]
         self._screened: set[int] = set()
+        self._uncut = Cutter(graph, edges)
         self._cures = Cures(edges, oracle)
         self.cutter = Cutter(graph, edges, forced)
 
@@ -235,8 +236,7 @@ class ParseSearch:
 
     def _reproducer(self, refusal: Refusal, wanted: Identity) -> Reproducer:
         graph, n = self.original, refusal.node
-        cutter = Cutter(graph, self.edges)
-        trial = Trial(self.oracle, cutter, wanted, refusal.piece, refusal.verdict)
+        trial = Trial(self.oracle, self._uncut, wanted, refusal.piece, refusal.verdict)
         if n is None:
             lone = [refusal.tensor] if refusal.tensor else []
             piece = cut(graph, [], lone, self.edges.input_type)

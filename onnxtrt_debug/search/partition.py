@@ -31,14 +31,16 @@ class Split:
     def cutter(self, gone: Iterable[int] = ()) -> Cutter:
         return Cutter(self.graph, self.edges, {*self.outside, *gone, *(first for first, _ in self.apart)})
 
-    def levels(self, outside: Collection[int], outside_first: bool = False) -> dict[int, int]:
+    def levels(
+        self, outside: Collection[int], outside_first: bool = False, cutter: Cutter | None = None
+    ) -> dict[int, int]:
         """Each node's earliest segment. Even numbers are TensorRT's, odd ones the rest; a constant has none, -1."""
         graph = self.graph
         earlier: dict[int, list[int]] = {}
         for first, second in self.apart:
             earlier.setdefault(second, []).append(first)
         level: dict[int, int] = {}
-        constant = self.cutter(outside).constant
+        constant = (cutter or self.cutter(outside)).constant
         for n in graph.live:
             start = max((level[graph.producer[name]] for name in graph.reads[n] if name in graph.producer), default=-1)
             start = max([start, *(level[first] + 1 for first in earlier.get(n, ()) if first in level)])
@@ -65,7 +67,10 @@ class Split:
         outside = {n: why for n, why in self.outside.items() if n in needed}
         while True:
             self._legalise(outside, needed)
-            plans = [self._plan(outside, first) for first in (False, True)[: 1 + bool(outside)]]
+            cutter = self.cutter(outside)
+            plans = [self._plan(cutter, outside, outside_first=False)]
+            if len(plans[0]) > 2 and any(graph.upstream(graph.reads[n]) <= cutter.constant for n in plans[0][1][1]):
+                plans.append(self._plan(cutter, outside, outside_first=True))  # it can pay to start outside
             plan = min(plans, key=lambda plan: (sum(tensorrt for tensorrt, *_ in plan), len(plan)))
             small = [n for tensorrt, own, _, _ in plan if tensorrt and graph.working(own) < min_size for n in own]
             if min_size == 1 or not small:
@@ -103,10 +108,12 @@ class Split:
                         outside[other] = "shares a tensor that cannot pass in or out of an engine"
                         pending.append(other)
 
-    def _plan(self, outside: Collection[int], outside_first: bool) -> list[tuple[bool, list[int], set[int], list[str]]]:
+    def _plan(
+        self, cutter: Cutter, outside: Collection[int], outside_first: bool
+    ) -> list[tuple[bool, list[int], set[int], list[str]]]:
         """Works from the last segment to the first, so that each makes only what a later one needs."""
-        graph, cutter = self.graph, self.cutter(outside)
-        level = self.levels(outside, outside_first)
+        graph = self.graph
+        level = self.levels(outside, outside_first, cutter)
         wanted: dict[int, dict[str, None]] = {}
         last = max((level[graph.producer[name]] for name in graph.outputs if name in graph.producer), default=0)
         for name in graph.outputs:
