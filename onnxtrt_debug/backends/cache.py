@@ -72,7 +72,10 @@ class Cache:
         )
 
     def put(self, key: str, verdict: Verdict, scratch: Path) -> None:
-        for source, suffix in ((verdict.log, "log"), (verdict.engine, "engine")):
+        log = (
+            verdict.log if verdict.engine or not verdict.passed or verdict.stage == "check" else None
+        )  # others are never shown
+        for source, suffix in ((log, "log"), (verdict.engine, "engine")):
             if source:
                 place(Path(source), self.folder / f"{key}.{suffix}")
         size = Path(verdict.engine).stat().st_size if verdict.engine else None

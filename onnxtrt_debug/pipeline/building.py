@@ -92,9 +92,10 @@ def _excuse(job: Job, split: Split, builder: TensorRT, fault: Fault, group: list
         job.doubt("profile-missing", "Some nodes do not build with the default shapes; give the real ones.", *notices)
         return True
     works = [end for end in ENDS if ask(_pinned(builder, end), piece).passed]
-    if len(works) == len(ENDS) and any(name in graph.producer for name in piece.inputs) and not edges.opaque:
+    behind = graph.upstream(name for n in group for name in graph.reads[n])
+    if len(works) == len(ENDS) and not edges.opaque and not behind.isdisjoint(split.cutter().barred):
         return True  # each real size builds; only our range around them holds sizes that do not go together
-    if works:
+    if 0 < len(works) < len(ENDS):
         fault.cause = "profile-invalid"
         fault.notes.append(
             f"It builds at the profile's {' and '.join(works)} shapes alone, so the profile asks for sizes "

@@ -57,6 +57,9 @@ class Loaded:
         report = Report(Model(self.path.name, len(graph.nodes), graph.opset), command=command)
         for key, message, notices in validate.problems(graph, self.invalid, self.edges.static):
             report.warn(key, message, *notices)
+        if rankless := [Notice(name) for name, value in graph.inputs.items() if not infer.is_complete(value.type)]:
+            message = "Inputs declare no shape, and TensorRT takes such an input for a scalar. Export with their ranks."
+            report.warn("input-rank-missing", message, *rankless)
         if clamped := list(clamped_constants(graph)):
             harmful = sum(not notice.harmless for notice in clamped)
             verdict = f"{harmful} of them would change results" if harmful else "all are harmless"
@@ -67,10 +70,8 @@ class Loaded:
         sampler = self.sampler
         report.model.profile = sampler.profile
         if sampler.defaulted:
-            chosen = {name: sampler.profile[name] for name in sampler.defaulted}
-            flags = " ".join(f"--{end}-shapes {spell_shapes(chosen, end)}" for end in ENDS)
-            report.warn(
-                "shape-defaulted",
-                f"Dynamic inputs had no shapes given, so these were used: {flags}",
-                *map(Notice, chosen),
-            )
+            shown = {name: sampler.profile[name] for name in sampler.defaulted[:3]}
+            more = ",..." * (len(sampler.defaulted) > len(shown))
+            flags = " ".join(f"--{end}-shapes {spell_shapes(shown, end)}{more}" for end in ENDS)
+            notices = [Notice(name) for name in sampler.defaulted]
+            report.warn("shape-defaulted", f"Dynamic inputs had no shapes given, so these were used: {flags}", *notices)

@@ -211,7 +211,7 @@ def warning(advice: Advice) -> Iterator[Line]:
         ("note " if harmless else "warning ", "dim" if harmless else "yellow"),
         f"{advice.id}{f' x{advice.count}' * (advice.count > 1)}: {advice.message}",
     ]
-    details = [d for d in advice.details if not d.harmless and (d.node or d.text not in advice.message)]
+    details = [d for d in advice.details if not d.harmless and advice.id != "shape-defaulted"]
     for detail in details[:3]:
         yield [(f"   {detail.node + ': ' if detail.node else ''}{detail.text[:200]}", "dim")]
     if len(details) > 3:

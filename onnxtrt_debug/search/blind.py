@@ -5,20 +5,19 @@ group; a cut between the group's nodes is made if that cures it, or else the cul
 everything that remains passes.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from onnxtrt_debug.backends.oracle import Oracle, OutOfTime, Verdict, ask, ask_all
 from onnxtrt_debug.graph import walk
 from onnxtrt_debug.graph.cut import Piece, as_given
-from onnxtrt_debug.search import reduce
 from onnxtrt_debug.search.cutter import Cutter
+from onnxtrt_debug.search.divide import curing_cut
 from onnxtrt_debug.search.fault import Fault
 from onnxtrt_debug.search.identity import Identity, cause_of, fails_as, identity, mentioned
+from onnxtrt_debug.search.isolate import Isolator, named_in
 from onnxtrt_debug.search.partition import Split
-from onnxtrt_debug.search.reproduce import Trial, nearest
-
-_MOST_CUTS_TRIED = 12
+from onnxtrt_debug.search.reproduce import Trial
 
 
 @dataclass
@@ -32,8 +31,9 @@ class BlindSearch:
     faults: dict[tuple[Identity, str, bool], Fault] = field(default_factory=dict)
     skipped: set[int] = field(default_factory=set)  # nodes that the search leaves out, although they are not to blame
     excused: set[int] = field(default_factory=set)  # those of them that failed
-    _cleared: set[int] = field(default_factory=set)  # a prefix that is known not to fail
-    _cleared_of: Identity | None = None
+
+    def __post_init__(self) -> None:
+        self._isolator = Isolator(self.opaque)
 
     def run(self, among: Collection[int] | None = None) -> None:
         while regions := self._regions(among):
@@ -75,7 +75,7 @@ class BlindSearch:
         try:
             if not self.opaque and not self._comes_again(trial, 1):
                 return self._unplaced(trial, "It failed once and passed when tried again.", flaky=True)
-            group = self._isolate(trial, region, verdict)
+            group = self._isolator.group(trial, region)
             if group is None:
                 return self._unplaced(trial, "Only the whole file fails, and no set of its nodes.")
             if not self.opaque and not self._comes_again(trial, 1 if verdict.failure == "hang" else 3):
@@ -102,65 +102,10 @@ class BlindSearch:
         others = [region[len(region) // 2], region[-1]]
         return culprit == region[0] and culprit not in others and all(trial.faithful([[n] for n in others]))
 
-    def _named(self, cutter: Cutter, message: str, among: Collection[int]) -> list[int]:
-        """The nodes that a message names: by their own name first, then by an inner node's or a tensor's."""
-        graph = cutter.graph
-        names = mentioned(graph, message)
-        owners: dict[str, int] = {}
-        for n in among if names else ():
-            for node in graph.inner_nodes(graph.nodes[n]):
-                owners.update(dict.fromkeys((node.name, *node.output), n))
-            owners.update(dict.fromkeys(graph.makes[n], n))
-        direct = [n for name in names for n in among if graph.nodes[n].name == name]
-        return list(dict.fromkeys(direct + [owners[name] for name in names if name in owners]))
-
-    def _isolate(self, trial: Trial, region: list[int], verdict: Verdict) -> list[int] | None:
-        cutter, width = trial.cutter, self.oracle.jobs
-        graph = cutter.graph
-        named = [] if self.opaque else self._named(cutter, verdict.message, trial.best[0].nodes)[:3]
-        for n in named:
-            if trial.faithful([[n]])[0]:
-                return self._within(trial, [n])
-        if not self.opaque:
-            if trial.best[0].model is graph.model and not trial.faithful([region])[0]:
-                return None
-            region = self._neighbourhood(trial, named, region) or reduce.failing_window(region, trial.faithful, width)
-        passes = 0
-        while self._cleared_of == trial.wanted and passes < len(region) - 1 and region[passes] in self._cleared:
-            passes += 1
-        fails = len(region)
-        for size in [region.index(n) + step for n in named[:1] if n in region for step in (1, 0)]:
-            if passes < size < fails:
-                passes, fails = (passes, size) if trial.faithful([region[:size]])[0] else (size, fails)
-        size = reduce.boundary(lambda size: region[:size], passes, fails, trial.faithful, width)
-        self._cleared, self._cleared_of = set(region[: size - 1]), trial.wanted
-        last = region[size - 1]
-        group = reduce.partners([last], nearest(graph, [last], self._cleared), trial.faithful, width)
-        if not trial.faithful([group])[0]:
-            return None
-        return self._within(trial, reduce.one_minimal(group, trial.faithful, keep=last if self.opaque else None))
-
-    def _neighbourhood(self, trial: Trial, named: list[int], region: list[int]) -> list[int] | None:
-        """The nodes around the one that TensorRT names, if those fail by themselves."""
-        start = [n for n in named if n in region][:1]
-        around = start + nearest(trial.cutter.graph, start, set(region))
-        sizes = (size for size in (8, 32, 128, 512) if start and size < len(region) // 2)
-        return next((sorted(around[:size]) for size in sizes if trial.faithful([around[:size]])[0]), None)
-
-    def _within(self, trial: Trial, group: list[int]) -> list[int]:
-        """The group, unless what it takes along fails by itself."""
-        graph = trial.cutter.graph
-        carried = sorted(n for n in trial.cutter.closure(group).difference(group) if graph.ops[n] != "Constant")
-        if not carried or not trial.faithful([carried])[0]:
-            return group
-        size = reduce.boundary(lambda size: carried[:size], 0, len(carried), trial.faithful)
-        last = carried[size - 1]
-        return reduce.one_minimal(reduce.partners([last], carried[: size - 1][::-1], trial.faithful), trial.faithful)
-
     def _blame(self, trial: Trial, group: list[int]) -> None:
         cutter, split = trial.cutter, self.split
         graph = cutter.graph
-        named = self._named(cutter, trial.best[1].message, group)
+        named = named_in(graph, trial.best[1].message, group)
         culprit = named[0] if named and "ForeignNode" not in trial.best[1].message else max(group)
         members = cutter.closure(group)
         reproducer = trial.shrunk([culprit, *(n for n in group if n != culprit)], members)
@@ -175,11 +120,7 @@ class BlindSearch:
         if set(sources) - {culprit}:
             shown = ", ".join(walk.label(graph.nodes[n]) for n in sources[:3])
             fault.notes.append(f"A size here depends on data; its source is {shown}.")
-        pairs = (
-            self._curing_cut(trial.wanted, group, set(reproducer.piece.nodes), sources, culprit)
-            if reproducer.minimal
-            else None
-        )
+        pairs = curing_cut(split, self.skipped, trial, group, sources, culprit) if reproducer.minimal else None
         fault.cured_by_cut = pairs is not None
         # Failures that say nothing are alike only if the same kind of node is behind them.
         key = (trial.wanted, graph.ops[culprit] if not trial.wanted.text or self.opaque else "", fault.cured_by_cut)
@@ -220,48 +161,6 @@ class BlindSearch:
             )
             if alone and fails_as(graph, verdict, trial.wanted):
                 self._add(fault, n, verdict)
-
-    def _curing_cut(
-        self, wanted: Identity, group: list[int], members: set[int], sources: list[int], culprit: int
-    ) -> set[tuple[int, int]] | None:
-        """Pairs of nodes to keep apart, such that each side of the failing nodes passes."""
-        split = self.split
-        nodes = split.cutter(self.skipped).closure(group)
-        for pairs in self._cuts(group, members, sources, culprit):
-            if pairs <= split.apart:
-                continue
-            trial = Split(split.graph, split.edges, split.outside, split.apart | pairs)
-            cutter, levels = trial.cutter(self.skipped), trial.levels(())
-            sides: dict[int, set[int]] = {}
-            for n in {*group, *(nodes & cutter.barred), *(second for _, second in pairs if second in nodes)}:
-                sides.setdefault(levels[n], set()).add(n)
-            verdicts = ask_all(self.oracle, [cutter.piece(side) for side in sides.values()]) if len(sides) > 1 else []
-            # A cut at a source serves every reader at once, so it is worth making even if another fault remains.
-            at_source = next(iter(pairs))[0] in sources
-            if verdicts and all(v.passed or (at_source and not fails_as(split.graph, v, wanted)) for v in verdicts):
-                return pairs
-        return None
-
-    def _cuts(
-        self, group: list[int], members: set[int], sources: list[int], culprit: int
-    ) -> Iterator[set[tuple[int, int]]]:
-        """Cuts worth a try: after the source of a data-dependent size, then from the culprit outwards."""
-        graph, edges = self.split.graph, self.split.edges
-        constant = self.split.cutter().constant
-        computed = {
-            n
-            for n in members
-            if n not in constant
-            and (n in group or not edges.data_dependent.isdisjoint(graph.makes[n]) or len(group) > 1)
-        }
-        firsts = sources + nearest(graph, [culprit], computed) + [culprit]
-        for first in list(dict.fromkeys(firsts))[:_MOST_CUTS_TRIED]:
-            if not all(map(edges.can_cross, graph.makes[first])):
-                continue
-            readers = {r for name in graph.makes[first] for r in graph.readers.get(name, ())}
-            seconds = readers if first in sources else readers & members or {n for n in group if n > first}
-            if seconds and (seconds & members):
-                yield {(first, second) for second in seconds}
 
     def _unplaced(self, trial: Trial, note: str, flaky: bool = False, minimal: bool = True) -> bool:
         verdict = trial.best[1]

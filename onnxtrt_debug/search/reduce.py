@@ -5,7 +5,7 @@ the same way among the items before it, nearest first. Every step keeps a failin
 where the oracle is not monotonic; a last pass then makes it 1-minimal.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 Fails = Callable[[list[list[int]]], list[bool]]  # whether each of several subsets fails; they may be tried at once
 _CHAIN = 3
@@ -13,8 +13,16 @@ _WINDOWS = 8
 _SHORT = 96
 
 
-def boundary(subset: Callable[[int], list[int]], passes: int, fails: int, test: Fails, width: int = 1) -> int:
-    """A size at which `subset` fails and one fewer does not, between one that passes and one that fails."""
+def boundary(
+    subset: Callable[[int], list[int]], passes: int, fails: int, test: Fails, width: int = 1, hints: Iterable[int] = ()
+) -> int:
+    """A size at which `subset` fails and one fewer does not, between one that passes and one that fails.
+
+    The sizes in `hints` are tried first.
+    """
+    for size in hints:
+        if passes < size < fails:
+            passes, fails = (passes, size) if test([subset(size)])[0] else (size, fails)
     while fails - passes > 1:
         steps = min(width + 1, fails - passes)
         sizes = [passes + (fails - passes) * i // steps for i in range(1, steps)]
@@ -50,13 +58,9 @@ def partners(found: list[int], candidates: Sequence[int], test: Fails, width: in
         def subset(size: int, rest: list[int] = rest) -> list[int]:
             return found + rest[:size]
 
-        passes, fails = 0, len(rest)
         # A few partners are mostly near. Many form a chain, whose next link lies just before the last one found.
-        chain = len(found) >= _CHAIN
-        for size in (len(rest) - 2**i for i in range(len(rest).bit_length())) if chain else (8, 64):
-            if passes < size < fails:
-                passes, fails = (passes, size) if test([subset(size)])[0] else (size, fails)
-        size = boundary(subset, passes, fails, test, width)
+        hints = [len(rest) - 2**i for i in range(len(rest).bit_length())] if len(found) >= _CHAIN else [8, 64]
+        size = boundary(subset, 0, len(rest), test, width, hints)
         found.append(rest[size - 1])
         rest = rest[: size - 1]
     return found
