@@ -1,6 +1,7 @@
 """What a run found, as plain data. `report.json` is these classes, field for field."""
 
 import json
+import sys
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
 from pathlib import Path
@@ -258,6 +259,12 @@ def _restore(kind: Any, data: Any) -> Any:
     expected = get_origin(kind) or kind
     if expected in (list, dict, str, int, bool) and not isinstance(data, expected):
         raise TypeError(f"expected {expected.__name__}, found {type(data).__name__}")
+    if expected is str:
+        data.encode()  # JSON can spell half of a surrogate pair, which no path or file can hold
+    if expected is Literal and data not in get_args(kind):
+        raise ValueError(f"expected one of {', '.join(get_args(kind))}")
+    if expected in (int, float) and not abs(data) <= (2**64 if expected is int else sys.float_info.max):
+        raise ValueError("a number is out of range")
     if expected is list:
         return [_restore(get_args(kind)[0], item) for item in data]
     if expected is dict:

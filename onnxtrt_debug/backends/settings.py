@@ -1,5 +1,6 @@
 """The builder's options for one engine: from flags or a TOML file, checked against what this TensorRT can do."""
 
+import codecs
 import fnmatch
 import os
 import re
@@ -30,6 +31,8 @@ _KEYS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(SHAPE_KEYS, (str,)),
 }
 _LARGEST_FILE = 1 << 20
+_MOST_DOTS = 500
+_TYPOGRAPHY = str.maketrans("\u201c\u201d\u2018\u2019\u00a0", "\"\"'' ", "\ufeff\u200b")  # what editors put in
 
 
 @dataclass(frozen=True)
@@ -211,7 +214,7 @@ def _read(path: Path) -> dict[str, Any]:
             raw = file.read(_LARGEST_FILE + 1)
         if len(raw) > _LARGEST_FILE:
             raise InputError(f"{path} is over 1 MiB, too large for an options file. Check the path.")
-        table = tomllib.loads(_decoded(raw).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a"))
+        table = _parsed(_decoded(raw).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a"))
     except OSError as error:
         raise InputError(f"Cannot read --config {path}: {error.strerror}.") from error
     except (ValueError, RecursionError) as error:
@@ -223,8 +226,19 @@ def _read(path: Path) -> dict[str, Any]:
     return {**_checked(table, str(path), path.parent), "segments": checked}
 
 
+def _parsed(text: str) -> dict[str, Any]:
+    if max(line.count(".") for line in text.split("\n")) > _MOST_DOTS:  # tomllib's memory grows with their square
+        raise ValueError(f"a line has more than {_MOST_DOTS:,} dots")
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        return tomllib.loads(text.translate(_TYPOGRAPHY))
+
+
 def _decoded(raw: bytes) -> str:
     """The text, however an editor saved it."""
+    if raw[:4] in (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE):
+        return raw.decode("utf-32")
     if raw[:2] in (b"\xff\xfe", b"\xfe\xff"):
         return raw.decode("utf-16")
     if b"\0" in raw[:2]:
@@ -239,6 +253,8 @@ def _checked(table: Any, where: str, folder: Path, allowed: Collection[str] = _K
     if not isinstance(table, dict):
         raise InputError(f"{where} must be a table of options.")
     values = {key.replace("-", "_"): value for key, value in table.items()}
+    if len(values) < len(table):
+        raise InputError(f"{where} gives an option twice, once with '-' and once with '_'. Keep one.")
     for key, value in values.items():
         if key not in allowed:
             hint = " A segment's name needs quotes if it holds a dot." if isinstance(value, dict) else ""
@@ -248,5 +264,7 @@ def _checked(table: Any, where: str, folder: Path, allowed: Collection[str] = _K
     if "profiles" in values:
         values["profiles"] = [_checked(entry, f"{where}, profiles", folder, SHAPE_KEYS) for entry in values["profiles"]]
     if "timing_cache" in values:
+        if "\0" in values["timing_cache"]:
+            raise InputError(f"{where}: 'timing_cache' is not a file name.")
         values["timing_cache"] = folder / values["timing_cache"]
     return values

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, shape_inference
 
-from onnxtrt_debug.graph import ops, walk, weights
+from onnxtrt_debug.graph import hazards, ops, walk, weights
 from onnxtrt_debug.graph.index import Graph
 from onnxtrt_debug.graph.wire import LARGE_TENSOR
 
@@ -12,6 +12,8 @@ Types = dict[str, TypeProto]
 Dims = list[int | str | None]  # a size, one of the model's own symbols, or unknown
 
 _INVENTED = "unk__"  # how ONNX's inference starts the symbols that it makes up
+_PASS_VALUES = frozenset({"Add", "Cast", "Gather", "Mul", "Slice", "Squeeze", "Sub", "Unsqueeze"})  # in that inference
+_MOST_PARTS = 1 << 16
 
 
 def elem(kind: TypeProto | None) -> int:
@@ -69,16 +71,32 @@ def spell(kind: TypeProto) -> str:
 def infer(graph: Graph, invalid: Collection[int] = ()) -> Types:
     """ONNX's inference from the model's inputs. Declared types are left out, because edited models keep stale ones."""
     types = {name: value.type for name, value in graph.inputs.items()}
-    inferred = annotated(
-        graph, (node for n, node in enumerate(graph.nodes) if n not in invalid), types, graph.constants
-    )
+    left_out = hazards.unsafe_nodes(graph).union(invalid)
+    nodes = (node for n, node in enumerate(graph.nodes) if n not in left_out)
+    inferred = annotated(graph, nodes, types, graph.constants, with_values=not _values_multiply(graph))
     types.update((value.name, value.type) for value in inferred.graph.value_info)
     types.update((name, tensor_type(tensor.data_type, tensor.dims)) for name, tensor in graph.constants.items())
     types.update((name, tensor_type(sparse.values.data_type, sparse.dims)) for name, sparse in graph.sparse.items())
     return types
 
 
-def annotated(graph: Graph, nodes: Iterable[NodeProto], inputs: Types, constants: dict[str, TensorProto]) -> ModelProto:
+def _values_multiply(graph: Graph) -> bool:
+    """Whether Concats of Concats would give inference more values to follow than it has memory for."""
+    parts: dict[str, int] = {}
+    for n, op in enumerate(graph.ops):
+        if op == "Concat":
+            number = sum(parts.get(name, 1) for name in graph.nodes[n].input)
+            if number > _MOST_PARTS:
+                return True
+            parts.update(dict.fromkeys(graph.makes[n], number))
+        elif op in _PASS_VALUES and (known := [parts[name] for name in graph.reads[n] if name in parts]):
+            parts.update(dict.fromkeys(graph.makes[n], max(known)))
+    return False
+
+
+def annotated(
+    graph: Graph, nodes: Iterable[NodeProto], inputs: Types, constants: dict[str, TensorProto], with_values: bool = True
+) -> ModelProto:
     """A model of these nodes, after ONNX's inference. One that inference fails on comes back bare."""
     model = ModelProto(ir_version=max(graph.model.ir_version, 4), opset_import=graph.model.opset_import)
     model.functions.extend(graph.functions.values())
@@ -92,7 +110,7 @@ def annotated(graph: Graph, nodes: Iterable[NodeProto], inputs: Types, constants
         else:
             model.graph.input.add(name=name, type=tensor_type(tensor.data_type, tensor.dims))
     try:
-        return shape_inference.infer_shapes(model, data_prop=True)
+        return shape_inference.infer_shapes(model, data_prop=with_values)
     except (shape_inference.InferenceError, RuntimeError, ValueError, IndexError, MemoryError, TypeError):
         return model
 

@@ -12,15 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, TensorProto, helper
+from onnx import ModelProto, TensorProto, helper
 
-from onnxtrt_debug.graph import ops, walk, weights
+from onnxtrt_debug.graph import hazards, ops, walk, weights
 
 Values = dict[str, Any]  # arrays by tensor name; a sequence is a list of them
 
-MAX_STEPS = 100_000  # of one Loop
-
-_STEP_GUARD = "onnxtrt-debug.steps"
 _NEWEST_IR = 10  # newer versions add types, and nothing that an older onnxruntime would misread
 
 
@@ -46,7 +43,7 @@ def memory_limit() -> int:
 def check_size(name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> None:
     """Refuses to make a tensor that is too large. Several samples are held at once, and compared in float64."""
     size = math.prod(filter(None, shape)) * (64 if dtype.kind == "O" else max(dtype.itemsize, 4))
-    if len(shape) > 32 or size > memory_limit() // 8:
+    if len(shape) > 32 or size > memory_limit() // 16:
         raise CannotRun(f"a sample of '{name}' with shape {list(shape)} is too large")
 
 
@@ -59,14 +56,14 @@ def _onnxruntime() -> Any:
     ort.set_default_logger_severity(4)
     memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
     with contextlib.suppress(RuntimeError):  # the program that calls us has an arena of its own
-        ort.create_and_register_allocator(memory, ort.OrtArenaCfg(memory_limit(), 1, -1, -1))  # 1: grow as needed
+        ort.create_and_register_allocator(memory, ort.OrtArenaCfg(memory_limit(), 0, -1, -1))
     return ort
 
 
 class Session:
     def __init__(self, model: ModelProto, folder: Path) -> None:
         onnxruntime = _onnxruntime()
-        self._endless: CannotRun | None = None
+        self._exhausted: tuple[float, str] = (math.inf, "")  # the size of feeds that met a limit, and how
         self._run_options = onnxruntime.RunOptions()
         self._run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         options = onnxruntime.SessionOptions()
@@ -92,15 +89,14 @@ class Session:
     def run(self, feeds: Mapping[str, Any]) -> Values:
         if missing := [name for name in self.inputs if name not in feeds]:
             raise CannotRun(f"there is no value for '{missing[0]}'")
-        if self._endless:
-            raise self._endless
+        size = sum(getattr(feeds[name], "size", 0) for name in self.inputs)
+        if size >= self._exhausted[0]:  # it takes long to meet a limit, so once is enough
+            raise CannotRun(self._exhausted[1])
         try:
             results = self._session.run(None, {name: feeds[name] for name in self.inputs}, self._run_options)
         except Exception as error:
-            if _STEP_GUARD in str(error):
-                where = re.search("<[^<>]+>", str(error))
-                self._endless = CannotRun(f"a Loop in {where[0] if where else 'it'} takes over {MAX_STEPS:,} steps")
-                raise self._endless from error
+            if limit := _limit_met(error):
+                self._exhausted = (size, limit)
             raise CannotRun(_brief(error)) from error
         return dict(zip(self.outputs, results, strict=True))
 
@@ -122,18 +118,19 @@ def _prepared(source: ModelProto) -> bytes:
     del model.graph.value_info[:]
     for value in model.graph.output:  # a wrong declaration is no reason not to run
         value.ClearField("type")
-    loops: list[GraphProto] = []
+    present = set()
     for node in walk.every_node(model):
-        if node.op_type == "Loop":
-            loops += [body for body in walk.bodies(node) if body.input]
+        present.add(node.op_type)
+        if reason := hazards.out_of_bounds(node):
+            raise CannotRun(f"<{next(filter(None, node.output), '')}>: {reason}")
         if node.op_type in ops.RANDOM | {"Dropout"} and walk.attribute(node, "seed") is None and node.output:
             seed = zlib.crc32(node.output[0].encode()) % 65536
             if node.op_type != "Dropout":
                 node.attribute.append(helper.make_attribute("seed", float(seed)))
             elif len(node.input) > 2:
                 node.attribute.append(helper.make_attribute("seed", seed))
-    for i, body in enumerate(loops):
-        _bound_steps(body, f"{_STEP_GUARD}.{i}")
+    if reason := hazards.defuse(model, present):
+        raise CannotRun(reason)
     for node in model.graph.node:
         node.ClearField("name")  # it refuses names that repeat
         node.name = f"<{walk.label(node)}>"
@@ -141,23 +138,23 @@ def _prepared(source: ModelProto) -> bytes:
     return serialized
 
 
-def _bound_steps(body: GraphProto, name: str) -> None:
-    """Makes a Loop's body fail at step MAX_STEPS, by an index out of range."""
-    limit, rounds = f"{name}.limit", f"{name}.rounds"
-    body.initializer.append(helper.make_tensor(limit, TensorProto.INT64, [1], [MAX_STEPS]))
-    body.node.append(helper.make_node("Div", [body.input[0].name, limit], [rounds]))
-    body.node.append(helper.make_node("Gather", [limit, rounds], [name], name))
-
-
 def failing_tensor(error: CannotRun, made: Mapping[str, int]) -> str | None:
     """The first output of the top-level node that an error names."""
     return next((name for name in re.findall(r"<([^<>]+)>", str(error)) if name in made), None)
 
 
-def _brief(error: Exception) -> str:
+def _limit_met(error: Exception) -> str | None:
+    where = "".join(f" at {node}" for node in re.findall("<[^<>]+>", str(error))[:1])
+    if hazards.STEP_GUARD in str(error):
+        return f"a Loop takes more than {hazards.MAX_STEPS:,} steps{where}"
     if "Available memory of" in str(error):
-        where = re.search("<[^<>]+>", str(error))
-        return f"its tensors need more than {memory_limit() >> 20:,} MiB" + (f" at {where[0]}" if where else "")
+        return f"its tensors need more than {memory_limit() >> 20:,} MiB{where}"
+    return None
+
+
+def _brief(error: Exception) -> str:
+    if limit := _limit_met(error):
+        return limit
     text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
     return " ".join(re.sub(r"/onnxruntime_src/\S+ ", "", text).split())[:400]
 

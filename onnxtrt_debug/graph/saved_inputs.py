@@ -12,7 +12,7 @@ import numpy as np
 from onnxtrt_debug.errors import InputError
 from onnxtrt_debug.graph import infer
 from onnxtrt_debug.graph.index import Graph
-from onnxtrt_debug.graph.runtime import Values, dtype_of
+from onnxtrt_debug.graph.runtime import Values, dtype_of, memory_limit
 from onnxtrt_debug.graph.weights import Array
 from onnxtrt_debug.text import some
 
@@ -21,6 +21,8 @@ def read_inputs(path: Path, graph: Graph) -> list[Values]:
     """The samples in a file, checked against the model and cast to its types."""
     try:
         samples = _read(path)
+    except InputError:
+        raise
     except OSError as error:
         raise InputError(f"Cannot read --inputs {path}: {error.strerror or error}.") from error
     except Exception as error:  # numpy, zipfile, zlib, base64 and json each have their own
@@ -47,17 +49,32 @@ def write_inputs(path: Path, samples: list[Values]) -> None:
 
 def _read(path: Path) -> list[Values]:
     if zipfile.is_zipfile(path):
-        with np.load(path, allow_pickle=False) as archive:
-            return [dict(archive)]
+        return [_unzipped(path, path)]
+    with path.open("rb") as file:
+        text = bytearray()
+        while chunk := file.read(1 << 24):
+            text += chunk
+            _check_size(len(text), path)
     # Polygraphy's own decoder follows file paths inside the JSON, and may install packages.
-    data = json.loads(path.read_bytes())
+    data = json.loads(text)
     return [
-        {name: _decode(value) for name, value in sample.items()}
+        {name: _decode(value, path) for name, value in sample.items()}
         for sample in (data if isinstance(data, list) else [data])
     ]
 
 
-def _decode(value: Any) -> Array:
+def _check_size(size: int, path: Path) -> None:
+    if size > (limit := memory_limit() // 4):
+        raise InputError(f"--inputs {path} holds over {limit >> 20:,} MiB, too much for this machine. Give less of it.")
+
+
+def _unzipped(source: Path | io.BytesIO, path: Path) -> Values:
+    with np.load(source, allow_pickle=False) as archive:
+        _check_size(sum(entry.file_size for entry in archive.zip.infolist()), path)
+        return {name: array for name, array in archive.items() if isinstance(array, np.ndarray)}
+
+
+def _decode(value: Any, path: Path) -> Array:
     if not isinstance(value, dict):
         return np.array(value)
     if "array" not in value:
@@ -67,8 +84,8 @@ def _decode(value: Any) -> Array:
         raw = base64.b64decode(text, validate=True)
     except ValueError:  # older versions wrote the bytes as Latin-1
         raw = text.encode("latin-1")
-    loaded = np.load(io.BytesIO(raw), allow_pickle=False)
-    array: Array = loaded if isinstance(loaded, np.ndarray) else next(iter(loaded.values()))
+    data = io.BytesIO(raw)
+    array: Array = next(iter(_unzipped(data, path).values())) if raw[:2] == b"PK" else np.load(data, allow_pickle=False)
     return array
 
 

@@ -13,9 +13,9 @@ from onnxtrt_debug.text import some
 
 _SIZE = r"(?:-?\d{1,18}|\?)"
 _ENTRY = re.compile(
-    rf"""(?:'(?P<single>[^']*)'|"(?P<double>[^"]*)"|(?P<bare>[^,]+?))\s*:\s*
-    (?:\[(?P<listed>\s*(?:{_SIZE}\s*(?:,\s*{_SIZE}\s*)*,?\s*)?)\]|(?P<crossed>{_SIZE}(?:[xX\u00d7]{_SIZE})*)|scalar)
-    (?::(?P<type>[A-Za-z]\w*))?(?:\s*[,;]\s*|\s+(?=[^\s\d])|\s*$)""",
+    rf"""(?:'(?P<single>[^']*)'|"(?P<double>[^"]*)"|(?P<bare>[^,]*?[^,\s]))\s*+:\s*+
+    (?:\[(?P<listed>\s*+(?:{_SIZE}\s*+(?:,\s*+{_SIZE}\s*+)*,?\s*+)?)\]|(?P<crossed>{_SIZE}(?:[xX\u00d7]{_SIZE})*)|scalar)
+    (?::(?P<type>[A-Za-z]\w*))?(?:\s*+[,;]\s*+|\s++(?=[^\s\d])|\s*+$)""",
     re.VERBOSE,
 )
 _LONGEST = 65536

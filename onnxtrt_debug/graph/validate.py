@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import onnx
 from onnx import NodeProto, OperatorSetIdProto, TensorProto, checker
 
-from onnxtrt_debug.graph import walk
+from onnxtrt_debug.graph import hazards, walk
 from onnxtrt_debug.graph.index import Graph
 from onnxtrt_debug.graph.infer import Types, contradicts, spell
 from onnxtrt_debug.report import Notice
@@ -81,6 +81,8 @@ class _Checker:
         form = (node.domain, node.op_type, tuple(map(bool, node.input)), len(node.output), *attributes)
         if form in self.passed or self.graph.function_of(node) is not None:
             return None
+        if reason := hazards.out_of_bounds(node):
+            return reason
         alone = NodeProto()
         alone.CopyFrom(node)
         if alone.domain == "ai.onnx":

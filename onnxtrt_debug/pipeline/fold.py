@@ -7,7 +7,7 @@ from pathlib import Path
 from onnx import ModelProto
 
 from onnxtrt_debug.backends.settings import Config
-from onnxtrt_debug.errors import InputError
+from onnxtrt_debug.errors import InputError, within_memory
 from onnxtrt_debug.graph import walk, weights
 from onnxtrt_debug.graph.cut import cut
 from onnxtrt_debug.graph.fold import SIZE_CAP, fold_all
@@ -39,6 +39,7 @@ class FoldResult:
         return json.dumps({"schema": SCHEMA, **asdict(self)}, indent=1)
 
 
+@within_memory()
 def fold(
     model: str | Path, output: str | Path, options: Options | None = None, *, size_cap: int = SIZE_CAP
 ) -> FoldResult:

@@ -13,7 +13,7 @@ from onnxtrt_debug.backends.oracle import Budget, Verdict
 from onnxtrt_debug.backends.settings import Config, Settings
 from onnxtrt_debug.backends.tensorrt import RangesOf, TensorRT
 from onnxtrt_debug.backends.workers import Workers
-from onnxtrt_debug.errors import InputError, UnavailableError
+from onnxtrt_debug.errors import InputError, UnavailableError, within_memory
 from onnxtrt_debug.graph.cut import Piece, cut
 from onnxtrt_debug.graph.edges import Edges, Ranges
 from onnxtrt_debug.graph.index import Graph
@@ -172,7 +172,7 @@ def running(
 ) -> Iterator[Job]:
     """However the block ends, no worker and no temporary file is left."""
     output = workers.scratch.parent
-    with contextlib.closing(OutputFolder(output)) as folder, workers:
+    with contextlib.closing(OutputFolder(output)) as folder, workers, within_memory():
         try:
             yield Job(options, config, loaded, report, folder, workers, listener)
         except OSError as error:
