@@ -1,6 +1,6 @@
 """What would crash or hang ONNX's inference or onnxruntime, and with them our process, is made an error instead."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Iterator, Set
 from itertools import count
 
 import numpy as np
@@ -10,6 +10,7 @@ from onnxtrt_debug.graph import ops, walk
 from onnxtrt_debug.graph.index import Graph, constant_of
 
 MAX_STEPS = 100_000  # of one Loop
+MAX_PARTS = 1 << 16  # of one tensor, through Concats of Concats
 STEP_GUARD = "onnxtrt-debug.steps"  # in the message of a run that took more
 
 # The inputs, by position, whose first element is read before anything checks that there is one.
@@ -25,6 +26,7 @@ _BOUNDS: dict[str, dict[str, tuple[int, int]]] = {
     **{op: {"blocksize": (1, 1 << 15)} for op in ("DepthToSpace", "SpaceToDepth")},
     **dict.fromkeys(("AveragePool", "Conv", "ConvTranspose", "LpPool", "MaxPool"), _WINDOW),
 }
+_KEEP_VALUES = frozenset({"Add", "Cast", "Mul", "Squeeze", "Sub", "Unsqueeze"})  # inference follows them through these
 _HOLDERS = frozenset({"If", "Loop", "Scan", "SequenceMap"})
 
 
@@ -51,8 +53,24 @@ def unsafe_nodes(graph: Graph) -> set[int]:
     }
 
 
+def values_multiply(nodes: Iterable[NodeProto]) -> bool:
+    """Whether Concats of Concats would give inference more values to follow than it has memory for."""
+    parts: dict[str, int] = {}
+    for node in nodes:
+        if (op := node.op_type) == "Concat":
+            number = sum(parts.get(name, 1) for name in node.input)
+            if number > MAX_PARTS:
+                return True
+            parts.update(dict.fromkeys(node.output, number))
+        elif parts and op in _KEEP_VALUES and (known := [parts[name] for name in node.input if name in parts]):
+            parts.update(dict.fromkeys(node.output, max(known)))
+    return False
+
+
 def defuse(model: ModelProto, op_types: Set[str]) -> str | None:
     """Adds guards to a model that has nodes of these types, or says why it must not be run at all."""
+    if "Concat" in op_types and values_multiply(model.graph.node):
+        return f"its Concats join more than {MAX_PARTS:,} parts into one tensor"
     if not op_types.isdisjoint(_SCALARS):
         numbers = count()
         for scope in (model.graph, *model.functions):
@@ -65,16 +83,22 @@ def _guard(scope: GraphProto | FunctionProto, numbers: Iterator[int]) -> None:
         node = scope.node[at]
         for body in walk.bodies(node):
             _guard(body, numbers)
-            if ops.op_of(node) == "Loop" and body.input:
+            if ops.op_of(node) == "Loop" and body.input and body.output:
+                body.node.extend(_as_scalar(body.output[0].name, next(numbers)))
                 body.node.extend(_step_limit(body.input[0].name, f"{STEP_GUARD}.{next(numbers)}"))
         added = []
         for i in _SCALARS.get(ops.op_of(node), ()):
             if i < len(node.input) and node.input[i]:
-                name = f"onnxtrt-debug.scalar.{next(numbers)}"
-                added += [_integers(f"{name}.shape", []), _node("Reshape", node.input[i], f"{name}.shape", name)]
-                node.input[i] = name
+                added += _as_scalar(node.input[i], next(numbers))
+                node.input[i] = added[-1].output[0]
         for guard in reversed(added):
             scope.node.insert(at, guard)
+
+
+def _as_scalar(tensor: str, number: int) -> list[NodeProto]:
+    """Nodes that fail unless the tensor has one element."""
+    name = f"onnxtrt-debug.scalar.{number}"
+    return [_integers(f"{name}.shape", []), _node("Reshape", tensor, f"{name}.shape", name)]
 
 
 def _step_limit(step: str, name: str) -> list[NodeProto]:
@@ -104,6 +128,11 @@ def _overflowing_division(model: ModelProto) -> str | None:
         return bool((values == (np.iinfo(values.dtype).min if lowest else -1)).any())
 
     for node in model.graph.node:
-        if node.op_type == "Div" and len(node.input) == 2 and holds(node.input[0], True) and holds(node.input[1], False):
+        if (
+            node.op_type == "Div"
+            and len(node.input) == 2
+            and holds(node.input[0], True)
+            and holds(node.input[1], False)
+        ):
             return f"<{walk.label(node)}> divides the lowest integer by -1"
     return None

@@ -12,8 +12,6 @@ Types = dict[str, TypeProto]
 Dims = list[int | str | None]  # a size, one of the model's own symbols, or unknown
 
 _INVENTED = "unk__"  # how ONNX's inference starts the symbols that it makes up
-_PASS_VALUES = frozenset({"Add", "Cast", "Gather", "Mul", "Slice", "Squeeze", "Sub", "Unsqueeze"})  # in that inference
-_MOST_PARTS = 1 << 16
 
 
 def elem(kind: TypeProto | None) -> int:
@@ -73,25 +71,11 @@ def infer(graph: Graph, invalid: Collection[int] = ()) -> Types:
     types = {name: value.type for name, value in graph.inputs.items()}
     left_out = hazards.unsafe_nodes(graph).union(invalid)
     nodes = (node for n, node in enumerate(graph.nodes) if n not in left_out)
-    inferred = annotated(graph, nodes, types, graph.constants, with_values=not _values_multiply(graph))
+    inferred = annotated(graph, nodes, types, graph.constants, with_values=not hazards.values_multiply(graph.nodes))
     types.update((value.name, value.type) for value in inferred.graph.value_info)
     types.update((name, tensor_type(tensor.data_type, tensor.dims)) for name, tensor in graph.constants.items())
     types.update((name, tensor_type(sparse.values.data_type, sparse.dims)) for name, sparse in graph.sparse.items())
     return types
-
-
-def _values_multiply(graph: Graph) -> bool:
-    """Whether Concats of Concats would give inference more values to follow than it has memory for."""
-    parts: dict[str, int] = {}
-    for n, op in enumerate(graph.ops):
-        if op == "Concat":
-            number = sum(parts.get(name, 1) for name in graph.nodes[n].input)
-            if number > _MOST_PARTS:
-                return True
-            parts.update(dict.fromkeys(graph.makes[n], number))
-        elif op in _PASS_VALUES and (known := [parts[name] for name in graph.reads[n] if name in parts]):
-            parts.update(dict.fromkeys(graph.makes[n], max(known)))
-    return False
 
 
 def annotated(

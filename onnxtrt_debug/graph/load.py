@@ -131,7 +131,9 @@ def _check_text(model: ModelProto, path: Path) -> None:
 def _check_opsets(model: ModelProto, path: Path) -> None:
     for opset in (*model.opset_import, *(opset for function in model.functions for opset in function.opset_import)):
         if isinstance(opset.domain, bytes) or not -(2**31) <= opset.version < 2**31:
-            raise InputError(f"{path} is damaged: it imports opset {opset.version} of {opset.domain!r}. Export it again.")
+            raise InputError(
+                f"{path} is damaged: it imports opset {opset.version} of {opset.domain!r}. Export it again."
+            )
 
 
 def _check_calls(graph: Graph, path: Path) -> None:
@@ -146,7 +148,9 @@ def _check_calls(graph: Graph, path: Path) -> None:
         for node in nodes if level <= MAX_DEPTH else ():
             within = [measure(body.node, level + 1, callers) for body in walk.bodies(node)]
             if (key := (node.domain, node.op_type, node.overload)) in callers:
-                raise InputError(f"{path}: the function {node.op_type} calls itself, which is a cycle. Export it again.")
+                raise InputError(
+                    f"{path}: the function {node.op_type} calls itself, which is a cycle. Export it again."
+                )
             if key in graph.functions:
                 if key not in measured:
                     measured[key] = measure(graph.functions[key].node, level + 1, (*callers, key))
@@ -183,7 +187,9 @@ def _check_external(tensors: list[TensorProto], path: Path) -> None:
         if isinstance(found, str):
             problems.setdefault(f"'{span.location}' {found}", []).append(tensor.name)
     if problems:
-        lines = "".join(f"\n  {problem} (needed by {some(map(str, names))})" for problem, names in list(problems.items())[:200])
+        lines = "".join(
+            f"\n  {problem} (needed by {some(map(str, names))})" for problem, names in list(problems.items())[:200]
+        )
         raise InputError(f"The external data of {path} cannot be used:{lines}")
 
 
