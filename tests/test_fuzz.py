@@ -75,6 +75,12 @@ def test_an_attribute_out_of_bounds_does_not_stop_bisect(bisect):
     assert "invalid-onnx" in {warning.id for warning in report.warnings}
 
 
+def test_a_constant_whose_attribute_has_the_wrong_type_is_a_warning(bisect):
+    made = kit.model("g (float x) => (float y) { k = Constant<value_float=2.0>()  y = Add(x, k) }")
+    made.graph.node[0].attribute[0].CopyFrom(helper.make_attribute("value_float", ["two"]))
+    assert "invalid-onnx" in {warning.id for warning in bisect(made, until="plan").warnings}
+
+
 def calling(depth, calls):
     made = kit.model("g (float[2] x) => (float[2] y) { y = local.F0(x) }", imports=', "local" : 1')
     for level in range(depth):

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from onnx import FunctionProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from onnxtrt_debug.errors import InputError
 from onnxtrt_debug.graph import ops, walk, weights
@@ -16,6 +16,8 @@ from onnxtrt_debug.report import Node
 from onnxtrt_debug.text import count, some
 
 FunctionKey = tuple[str, str, str]
+
+_NUMBERS = {f"value_{kind.lower()}": getattr(AttributeProto, kind) for kind in ("INT", "INTS", "FLOAT", "FLOATS")}
 
 
 class Graph:
@@ -229,7 +231,7 @@ def constant_of(node: NodeProto) -> TensorProto | None:
         if attribute.name == "value" and attribute.HasField("t"):
             tensor: TensorProto = attribute.t
             return tensor
-        if attribute.name in ("value_int", "value_ints", "value_float", "value_floats"):
+        if attribute.type == _NUMBERS.get(attribute.name):
             dtype = "int64" if "int" in attribute.name else "float32"
             return numpy_helper.from_array(np.array(helper.get_attribute_value(attribute), dtype))
     return None
