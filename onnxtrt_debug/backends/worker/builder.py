@@ -11,6 +11,8 @@ from .library import Library
 from .protocol import Message, Refusal
 
 ENDS = ("min", "opt", "max")
+_FLOAT_FLAGS = {"HALF": "FP16", "BF16": "BF16"}  # a tensor's type, and the builder flag that allows it
+_QUANTIZED_FLAGS = {"INT8", "FP8", "INT4", "FP4"}  # named as the types are
 
 
 class Builder:
@@ -23,9 +25,16 @@ class Builder:
         settings = request.get("build")
         del library.errors[:]
         started = time.monotonic()
-        network = library.builder.create_network(self._network_flags(settings or {}))
-        parser = self.trt.OnnxParser(network, library.logger if request["verbose"] else library.quiet_logger)
-        if not parser.parse(model, request["path"]):
+        strong = not library.has_weak_typing or (library.has_strong_typing and (settings or {}).get("strongly_typed"))
+        network, parser, parsed = self._parse(request, model, bool(strong))
+        needed = precision_flags(network) if parsed and settings and not strong else set()
+        floats = set(_FLOAT_FLAGS.values())
+        if settings and library.has_strong_typing and needed & floats and floats.isdisjoint(settings["flags"]):
+            # Weakly typed, a float16 model would run in float32, or with the flag have its float32 nodes lowered.
+            del parser, network
+            network, parser, parsed = self._parse(request, model, strong=True)
+            needed = set()
+        if not parsed:
             errors = [_parser_error(parser.get_error(i)) for i in range(parser.num_errors)]
             return {"failed": "parse", "errors": errors or [{"message": text} for text in library.errors]}
         answer: Message = {"failed": None}
@@ -39,7 +48,7 @@ class Builder:
             return answer
         os.write(2, b"Parsed; building the engine.\n")
         del library.errors[:]
-        config = self._config(settings)
+        config = self._config(settings, needed)
         try:
             for profile in filter(None, answer["profiles"]):
                 config.add_optimization_profile(self._optimization_profile(inputs, profile))
@@ -58,17 +67,22 @@ class Builder:
             _write(settings["timing_cache"], config.get_timing_cache().serialize())
         return {**answer, "seconds": time.monotonic() - started}
 
-    def _network_flags(self, settings: Message) -> int:
-        flags = self.trt.NetworkDefinitionCreationFlag
-        if not hasattr(flags, "STRONGLY_TYPED"):
-            return 1 << int(flags.EXPLICIT_BATCH)
-        weakly_typed = self.library.has_flag("FP16") and not settings.get("strongly_typed")
-        return 0 if weakly_typed else 1 << int(flags.STRONGLY_TYPED)
+    def _parse(self, request: Message, model: bytes, strong: bool) -> tuple[Any, Any, bool]:
+        """The network, its parser, which holds the weights, and whether the model was taken."""
+        library, flags = self.library, self.trt.NetworkDefinitionCreationFlag
+        if library.has_strong_typing:
+            network = library.builder.create_network(1 << int(flags.STRONGLY_TYPED) if strong else 0)
+        else:
+            network = library.builder.create_network(1 << int(flags.EXPLICIT_BATCH))
+        parser = self.trt.OnnxParser(network, library.logger if request["verbose"] else library.quiet_logger)
+        return network, parser, parser.parse(model, request["path"])
 
-    def _config(self, settings: Message) -> Any:
+    def _config(self, settings: Message, needed: set[str]) -> Any:
         trt = self.trt
         config = self.library.builder.create_builder_config()
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+        for flag in filter(self.library.has_flag, needed):
+            config.set_flag(getattr(trt.BuilderFlag, flag))
         for flag, wanted in settings["flags"].items():
             (config.set_flag if wanted else config.clear_flag)(getattr(trt.BuilderFlag, flag))
         if settings.get("workspace") is not None:
@@ -99,6 +113,19 @@ class Builder:
         return made
 
 
+def precision_flags(network: Any) -> set[str]:
+    """The builder flags that a weakly typed network needs for the types it holds. Without them sound nodes fail."""
+    layers = [network.get_layer(i) for i in range(network.num_layers)]
+    tensors = [network.get_input(i) for i in range(network.num_inputs)]
+    tensors += [layer.get_output(i) for layer in layers for i in range(layer.num_outputs)]
+    types = {tensor.dtype.name for tensor in tensors if tensor is not None}
+    flags = {flag for name, flag in _FLOAT_FLAGS.items() if name in types}
+    # With no Q/DQ the INT8 flag would ask for calibration. TensorRT 8 shows quantized tensors as float.
+    if any(layer.type.name in ("QUANTIZE", "DEQUANTIZE") for layer in layers):
+        flags |= (types & _QUANTIZED_FLAGS) or {"INT8"}
+    return flags
+
+
 def _profile_for(inputs: list[Any], ranges: Message) -> Message:
     """From each input's known ranges, the one that TensorRT wants: values for a shape tensor, else dimensions."""
     profile = {}
@@ -116,6 +143,8 @@ def _parser_error(error: Any) -> Message:
     found = {"message": str(error), "position": error.node()}
     if hasattr(error, "node_name"):  # from TensorRT 10
         found.update(name=error.node_name(), op=error.node_operator())
+    if error.func() == "importInput":
+        found["name"] = error.file()  # the parser keeps the input's name there
     return found
 
 

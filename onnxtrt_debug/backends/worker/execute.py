@@ -40,6 +40,8 @@ class Runner:
         """Refuses unless a trivial engine loads, so that a machine's limits are never taken for a node's fault."""
         self._start(cuda)
         trt, builder = self.trt, self.library.builder
+        if not hasattr(trt.ICudaEngine, "num_io_tensors"):
+            raise Refusal("unavailable", f"TensorRT {trt.__version__} is too old to run engines here; use 8.6 or later")
         explicit = getattr(trt.NetworkDefinitionCreationFlag, "EXPLICIT_BATCH", None)
         network = builder.create_network(0 if explicit is None else 1 << int(explicit))
         relu = network.add_activation(network.add_input("x", trt.float32, (1, 4)), trt.ActivationType.RELU)
@@ -86,7 +88,7 @@ class Runner:
         ranges = []
         for i in range(engine.num_optimization_profiles if by_value or (is_input and -1 in shape) else 0):
             if by_value and not hasattr(engine, "get_tensor_profile_values"):
-                ends = engine.get_profile_shape_input(i, name)
+                ends = engine.get_profile_shape_input(i, name)  # TensorRT 8 gives only the first value of each end
             else:
                 ends = (
                     engine.get_tensor_profile_values(i, name) if by_value else engine.get_tensor_profile_shape(name, i)
@@ -100,6 +102,8 @@ class Runner:
         memory = Memory(device)
         try:
             return self._run(request, blobs, memory)
+        except (AttributeError, TypeError):
+            raise  # a call that this TensorRT does not have is no node's fault
         except Exception as error:  # pycuda has exception types of its own
             return self._failure(error), []
         finally:

@@ -20,6 +20,7 @@ class Library:
     def __init__(self, name: str, plugins: list[str]) -> None:
         self.name = name
         self.errors: list[str] = []
+        self._last_warning = ""
         try:
             self.trt: Any = importlib.import_module(name)
         except Exception as error:
@@ -30,8 +31,11 @@ class Library:
         try:
             self.builder = self.trt.Builder(self.logger)
         except (TypeError, RuntimeError) as error:  # pybind11's way of saying that the factory gave nothing
-            why = self.errors[0] if self.errors else "it needs a working NVIDIA GPU and driver"
+            said = self.errors[0] if self.errors else self._last_warning  # TensorRT 8 only warns
+            why = "it needs a working NVIDIA GPU and driver" + (f" ({said.partition('. ')[0]})" if said else "")
             raise Refusal("unavailable", f"{name} {self.trt.__version__} cannot start: {why}") from error
+        self.has_strong_typing = hasattr(self.trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED")
+        self.has_weak_typing = self._has_weak_typing()
         self.trt.init_libnvinfer_plugins(self.logger, "")
         self._plugins = [self._load_plugin(path) for path in plugins]
 
@@ -46,9 +50,17 @@ class Library:
                 clock[:] = now, time.strftime("[%m/%d/%Y-%H:%M:%S] [TRT]")
             if level <= 1:
                 errors.append(message)
+            elif level == 2:
+                self._last_warning = message
             os.write(2, f"{clock[1]} [{letters[level]}] {message}\n".encode("utf-8", "replace"))
 
         return type("Logger", (trt.ILogger,), {"log": log})()
+
+    def _has_weak_typing(self) -> bool:
+        """Asks a network, because TensorRT-RTX 1.4 has the precision flags and yet is always strongly typed."""
+        if not (self.has_strong_typing and self.has_flag("FP16")):
+            return self.has_flag("FP16")
+        return not self.builder.create_network(0).get_flag(self.trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
 
     def _load_plugin(self, path: str) -> Any:
         try:
@@ -70,11 +82,12 @@ class Library:
     def describe(self) -> Message:
         config = self.trt.IBuilderConfig
         targets = getattr(getattr(self.trt, "ComputeCapability", None), "__members__", {})
+        precisions = ("FP16", "BF16", "TF32") if self.has_weak_typing else ("TF32",)
         return {
             "name": self.name,
             "version": self.trt.__version__,
             "gpu": find_gpu(),
-            "precision_flags": [flag.lower() for flag in ("FP16", "BF16", "TF32") if self.has_flag(flag)],
+            "precision_flags": [flag.lower() for flag in precisions if self.has_flag(flag)],
             "has_bf16": hasattr(self.trt.DataType, "BF16"),
             "targets": [name[2:] for name in targets if name.startswith("SM")],
             "has_levels": hasattr(config, "builder_optimization_level"),
