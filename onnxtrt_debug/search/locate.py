@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from onnx import TensorProto
+from onnx import NodeProto, TensorProto
 
 from onnxtrt_debug.backends.oracle import Complaint, Verdict, ask
 from onnxtrt_debug.backends.tensorrt import TensorRT
@@ -13,6 +13,8 @@ from onnxtrt_debug.graph.index import Graph
 from onnxtrt_debug.search import reduce
 from onnxtrt_debug.search.cutter import Cutter
 from onnxtrt_debug.search.identity import cause_of, fails_as, identity
+
+_INITIALIZER = re.compile(r"when importing initializer: (.*?)(?:\. Expected size.*)?$", re.MULTILINE)
 
 
 @dataclass
@@ -35,8 +37,8 @@ def locate(cutter: Cutter, oracle: TensorRT, piece: Piece, verdict: Verdict) -> 
     graph = cutter.graph
     found = []
     for complaint in verdict.complaints:
-        if 0 <= complaint.position < len(piece.nodes):
-            found.append(Refusal(piece.nodes[complaint.position], complaint, verdict, piece))
+        if (n := node_of(graph, piece, complaint)) is not None:
+            found.append(Refusal(n, complaint, verdict, piece))
     if found:
         return found
     complaint = verdict.complaints[0]
@@ -50,20 +52,48 @@ def locate(cutter: Cutter, oracle: TensorRT, piece: Piece, verdict: Verdict) -> 
     return [Refusal(_first_failing(cutter, oracle, piece, verdict, log), complaint, verdict, piece)]
 
 
+def node_of(graph: Graph, piece: Piece, complaint: Complaint) -> int | None:
+    """The top-level node that a complaint is about, where that is certain.
+
+    For a node in a body, TensorRT 8 and RTX give the outer node's position, but 10.0 and 10.1 the one within the body.
+    """
+    position = complaint.position
+    if position < 0:
+        return None
+
+    def is_it(node: NodeProto) -> bool:
+        return bool(node.op_type == complaint.op and node.name == complaint.name)
+
+    def holds_it(n: int) -> bool:
+        outers = (graph.nodes[n], *graph.inner_nodes(graph.nodes[n]))
+        return any(
+            is_it(node) for o in outers for body in walk.bodies(o) for node in body.node[position : position + 1]
+        )
+
+    given = piece.nodes[position : position + 1]
+    if not complaint.op:
+        return next(iter(given), None)
+    agreeing = {n for n in given if any(map(is_it, (graph.nodes[n], *graph.inner_nodes(graph.nodes[n]))))}
+    if agreeing and complaint.name:
+        return given[0]
+    nested = (n for n in piece.nodes if graph.ops[n] in ("If", "Loop", "Scan") or graph.model.functions)
+    candidates = agreeing.union(filter(holds_it, nested)) or set(given)
+    return candidates.pop() if len(candidates) == 1 else None
+
+
 class Flaky(Exception):
     """A failure did not come again."""
 
 
 def _refused_tensor(graph: Graph, piece: Piece, complaint: Complaint, log: str) -> str | None:
-    if "importInitializer" in complaint.message:
+    if "Failed to import initializer: " in complaint.message:
         name = complaint.message.rpartition("Failed to import initializer: ")[2]
         return name if graph.is_stored(name) else None
+    if "Failed to import initializer." in complaint.message:  # up to TensorRT 10.1, only the log names it
+        return next((name for name in _INITIALIZER.findall(log) if graph.is_stored(name)), None)
     if "importInput" in complaint.message:
-        named = (
-            name for name in piece.inputs if re.search(rf"ERROR: {re.escape(name)}:\d+ In function importInput", log)
-        )
         odd = (name for name in piece.inputs if not _fits_an_input(piece, name))
-        return next(named, None) or next(odd, None)
+        return complaint.name if complaint.name in piece.inputs else next(odd, None)
     return None
 
 
