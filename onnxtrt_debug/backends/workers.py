@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from onnxtrt_debug.report import Backend, Failure
 
 _LAUNCH = Path(protocol.__file__).with_name("launch.py")
 _START_TIMEOUT = 120.0
+_VERSION_TIMEOUT = 20.0
 NO_TF32 = ("NVIDIA_TF32_OVERRIDE", "0")  # TensorRT-RTX uses TF32 even with the builder flag cleared, unless this is set
 
 
@@ -51,25 +53,23 @@ class Features:
         return Backend(self.name, self.version, self.gpu)
 
 
+def _spawn(python: str, arguments: list[str], stdin: int, without_tf32: bool = False) -> subprocess.Popen[bytes]:
+    # Our own module path means nothing to another Python.
+    foreign = () if python == sys.executable else ("PYTHONPATH", "PYTHONHOME")
+    environment = {name: value for name, value in os.environ.items() if name not in foreign}
+    environment.update([NO_TF32] if without_tf32 else [])
+    try:
+        return process.spawn(
+            [python, *arguments], env=environment, stdin=stdin, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        )
+    except OSError as error:
+        raise InputError(f"Cannot run {python}: {error.strerror}. Give the path of a Python interpreter.") from error
+
+
 class Worker:
     def __init__(self, python: str, without_tf32: bool) -> None:
         self.without_tf32 = without_tf32
-        # Our own module path means nothing to another Python.
-        foreign = () if python == sys.executable else ("PYTHONPATH", "PYTHONHOME")
-        environment = {name: value for name, value in os.environ.items() if name not in foreign}
-        environment.update([NO_TF32] if without_tf32 else [])
-        try:
-            self.process = process.spawn(
-                [python, str(_LAUNCH)],
-                env=environment,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-            )
-        except OSError as error:
-            raise InputError(
-                f"Cannot run {python}: {error.strerror}. Give the path of a Python interpreter."
-            ) from error
+        self.process = _spawn(python, [str(_LAUNCH)], subprocess.PIPE, without_tf32)
         self.alive = True
         self.loaded: dict[str, Message] = {}  # the engines that it holds
 
@@ -111,6 +111,26 @@ def _interpreter(given: str | Path) -> str:
             f"--python {given} is no program. Give a Python interpreter, or the folder of its environment."
         )
     return os.path.abspath(found)
+
+
+def _check_interpreter(python: str) -> None:
+    """Refuses a program that cannot be the worker. Asked only after a failed start, so a good run pays nothing."""
+    script = "import sys; sys.stdout.write('Python %d.%d' % sys.version_info[:2])"
+    child = _spawn(python, ["-c", script], stdin=subprocess.DEVNULL)
+    assert child.stdout
+    with child, process.deadline(child, _VERSION_TIMEOUT):
+        said = child.stdout.read(1 << 16)
+        process.kill(child)
+    found = re.search(rb"Python (\d+)\.(\d+)$", said)
+    if found is None:
+        raise InputError(
+            f"{python} does not run as Python. Give a Python interpreter, or the folder of its environment."
+        )
+    if (int(found[1]), int(found[2])) < (3, 8):
+        raise InputError(f"{python} is {found[0].decode()}. Give an environment with Python 3.8 or later.")
+    if found.start():
+        first = said.decode(errors="replace").splitlines()[0][:80]
+        raise InputError(f"{python} prints {first!r} as it starts. Send that to standard error.")
 
 
 class Workers:
@@ -171,7 +191,7 @@ class Workers:
                 try:
                     worker, hello = self._start(name)
                 except UnavailableError as error:
-                    reasons += filter(None, [str(error)])
+                    reasons += filter(None, [str(error).rstrip(". ")])
                     continue
                 self._idle.append(worker)
                 self._features = Features(**hello, passed_over=reasons)
@@ -183,10 +203,11 @@ class Workers:
                 )
             return self._features
 
-    def _start(self, backend: str, without_tf32: bool = False) -> tuple[Worker, Message]:
+    def _start(self, backend: str, without_tf32: bool = False, bare: bool = False) -> tuple[Worker, Message]:
+        plugins = [] if bare else self.plugins
         worker = Worker(self.python, without_tf32)
         self._all.add(worker)
-        request = {"op": "hello", "backend": backend, "plugins": self.plugins, "log": os.devnull}
+        request = {"op": "hello", "backend": backend, "plugins": plugins, "log": os.devnull}
         try:
             if self._closed:
                 raise UnavailableError("The run was stopped.")
@@ -195,13 +216,14 @@ class Workers:
             worker.close()
             if not isinstance(error, Lost):
                 raise
-            if self.plugins:
+            if plugins:
+                self._start(backend, bare=True)[0].close()  # raises if the plugins are not the cause
                 raise InputError(
                     f"{error} It was loading {', '.join(self.plugins)}. Build plugins for this TensorRT."
                 ) from error
-            raise UnavailableError(
-                f"{backend} does not start under {self.python}, which must be Python 3.8 or later: {error}"
-            ) from error
+            if not self._closed:
+                _check_interpreter(self.python)
+            raise UnavailableError(f"{backend} cannot start under {self.python}: {error}") from error
         return worker, {key: value for key, value in hello.items() if key not in ("protocol", "blobs")}
 
     @contextlib.contextmanager

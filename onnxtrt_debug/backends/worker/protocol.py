@@ -31,8 +31,10 @@ def receive(stream: IO[bytes]) -> tuple[Message, list[bytes]]:
     if not line.endswith(b"\n"):
         raise EOFError
     message = json.loads(line)
-    if message.get("protocol") != VERSION:
-        raise Refusal("unavailable", f"The worker speaks protocol {VERSION}, not {message.get('protocol')}.")
+    if not isinstance(message, dict) or "protocol" not in message:
+        raise ValueError("This is no message.")
+    if message["protocol"] != VERSION:
+        raise Refusal("unavailable", f"The worker speaks protocol {VERSION}, not {message['protocol']}.")
     blobs = [stream.read(size) for size in message["blobs"]]
     if [len(blob) for blob in blobs] != message["blobs"]:
         raise EOFError
