@@ -11,6 +11,8 @@ from onnxtrt_debug.pipeline.folder import OutputFolder
 from onnxtrt_debug.pipeline.job import Listener, new_workers
 from onnxtrt_debug.report import Node, Report, Version, VersionRow
 
+UNJUDGED = "unjudged"  # in place of a cause: that TensorRT never came to the question
+
 
 def across_versions(
     run: Callable[[Path, Options], Report], output: Path, options: Options, listener: Listener | None
@@ -34,23 +36,30 @@ def across_versions(
     report.versions = [
         Version(str(python), backend, folder, r.stages, r.exit_code) for python, backend, folder, r in listed
     ]
-    report.by_version = _rows(reports)
+    report.by_version = rows(reports)
+    for other in reports[1:]:  # else a column would silently be another TensorRT's than the one that was meant
+        report.warnings += [w for w in other.warnings if w.id == "backend-fallback" and w not in report.warnings]
     with contextlib.closing(OutputFolder(output)) as opened:
         opened.save(report)
     return report
 
 
-def _rows(reports: list[Report]) -> list[VersionRow]:
+def rows(reports: list[Report]) -> list[VersionRow]:
+    """A TensorRT clears a node only if it went through the stage at which another one fails it."""
     nodes: dict[str, Node] = {}
     causes: dict[str, list[str | None]] = {}  # by a node's output; "" stands for findings with no node
     for i, report in enumerate(reports):
         for finding in report.findings:
             nodes.update((node.output, node) for node in finding.nodes)
             for key in [node.output for node in finding.nodes] or [""]:
-                causes.setdefault(key, [None] * len(reports))[i] = finding.cause
-    rows: dict[tuple[str | None, ...], VersionRow] = {}
+                verdicts = causes.setdefault(key, [None] * len(reports))
+                for j, other in enumerate(reports):
+                    if not (other.complete and other.stages[finding.stage] in ("passed", "failed")):
+                        verdicts[j] = verdicts[j] or UNJUDGED
+                verdicts[i] = finding.cause
+    grouped: dict[tuple[str | None, ...], VersionRow] = {}
     for key, verdicts in causes.items():
         node = nodes.get(key)
-        row = rows.setdefault((node.op_type if node else None, *verdicts), VersionRow([], verdicts))
+        row = grouped.setdefault((node.op_type if node else None, *verdicts), VersionRow([], verdicts))
         row.nodes += [node] if node else []
-    return list(rows.values())
+    return list(grouped.values())
