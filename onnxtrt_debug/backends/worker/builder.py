@@ -7,6 +7,7 @@ import os
 import time
 from typing import Any
 
+from .device import find_gpu
 from .library import Library
 from .protocol import Message, Refusal
 
@@ -56,6 +57,12 @@ class Builder:
         except (RuntimeError, ValueError, MemoryError) as error:
             library.errors.append(str(error))
             engine = None
+        if engine is None and _wants_a_gpu(library.errors):
+            raise Refusal(
+                "unavailable",
+                f"{library.name} {self.trt.__version__} needs a GPU to build this model, which is no node's fault. "
+                "Use --until parse, a machine with a GPU, or a later TensorRT-RTX.",
+            )
         if engine is None:
             return {**answer, "failed": "build", "errors": [{"message": text} for text in library.errors]}
         if request.get("engine"):
@@ -124,6 +131,11 @@ def precision_flags(network: Any) -> set[str]:
     if any(layer.type.name in ("QUANTIZE", "DEQUANTIZE") for layer in layers):
         flags |= (types & _QUANTIZED_FLAGS) or {"INT8"}
     return flags
+
+
+def _wants_a_gpu(errors: list[str]) -> bool:
+    """Whether the build failed in asking about a GPU that is not there, as TensorRT-RTX 1.4 does for Q/DQ."""
+    return bool(errors) and "Cuda Runtime" in errors[0] and "cudaDeviceProfile" in errors[0] and find_gpu() is None
 
 
 def _profile_for(inputs: list[Any], ranges: Message) -> Message:
