@@ -72,10 +72,7 @@ class Cache:
         )
 
     def put(self, key: str, verdict: Verdict, scratch: Path) -> None:
-        log = (
-            verdict.log if verdict.engine or not verdict.passed or verdict.stage == "check" else None
-        )  # others are never shown
-        for source, suffix in ((log, "log"), (verdict.engine, "engine")):
+        for source, suffix in ((verdict.log, "log"), (verdict.engine, "engine")):
             if source:
                 place(Path(source), self.folder / f"{key}.{suffix}")
         size = Path(verdict.engine).stat().st_size if verdict.engine else None
@@ -84,8 +81,8 @@ class Cache:
         )
         place(scratch, self.folder / f"{key}.json")
 
-    def drop_unused_engines(self) -> None:
-        """Removes the engines that no output folder links to any more."""
-        for engine in self.folder.glob("*.engine"):
-            if engine.stat().st_nlink == 1:
-                engine.unlink()
+    def drop_unused_files(self) -> None:
+        """Removes the engines and logs that no output folder links to. The verdicts stay."""
+        for file in (*self.folder.rglob("*.engine"), *self.folder.rglob("*.log")):
+            if file.stat().st_nlink == 1:
+                file.unlink()

@@ -4,7 +4,8 @@ Each source is asked only when the cheaper ones leave a gap: the user's word, ON
 runs in onnxruntime, and last a guess from the neighbours. Guesses are remembered, so that no node is blamed for one.
 """
 
-from collections.abc import Collection
+import contextlib
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,9 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, TypeProto, numpy_helper
 
-from onnxtrt_debug.graph import infer, ops
+from onnxtrt_debug.graph import infer, ops, walk
+from onnxtrt_debug.graph.cut import Piece
+from onnxtrt_debug.graph.guess import guess
 from onnxtrt_debug.graph.index import Graph
 from onnxtrt_debug.graph.observe import Observer, Sight
 from onnxtrt_debug.graph.runtime import CannotRun, Values, dtype_of
@@ -20,8 +23,6 @@ from onnxtrt_debug.graph.samples import MAX_SAMPLE, Sampler, spanning
 from onnxtrt_debug.report import ENDS
 
 Range = dict[str, list[int]]
-
-_ELEMENTWISE = frozenset({"Add", "Sub", "Mul", "Div", "Max", "Min", "Equal", "Greater", "Less"})
 
 
 @dataclass
@@ -51,6 +52,7 @@ class Edges:
         self.invalid = invalid
         self.bare = False  # cut tensors get a type but no shape, unless the user gave one
         self.guessed: set[str] = set()
+        self.rankless: set[str] = set()  # tensors whose rank is not always the same
         self.sights: dict[str, Sight] = {}
         self.opaque: set[int] = set()  # nodes that onnxruntime cannot run, once it has been asked
         self._filled = self._refined = False
@@ -64,7 +66,7 @@ class Edges:
         """The type as far as it is known without running the model; it may lack a rank."""
         if not self._filled and not infer.is_complete(self.types.get(name)):
             self._filled = True
-            self._fill(guess=False)
+            self._fill(guessing=False)
         kind = self.types.get(name)
         return (
             infer.tensor_type(infer.elem(kind), infer.dims(kind))
@@ -92,14 +94,22 @@ class Edges:
     def can_cross(self, name: str) -> bool:
         """Whether the tensor can pass between an engine and the outside."""
         kind = self.types.get(name)
-        if not infer.elem(kind):
+        if not infer.is_complete(kind):
             kind = self.known(name)
-        if not infer.is_tensor(kind):
+            if not infer.is_complete(kind) and not self.bare and name in self._after_ifs:
+                self.refine()  # its rank may vary
+        if not infer.is_tensor(kind) or name in self.rankless:
             return False
         fits = kind is None or len(kind.tensor_type.shape.dim) <= ops.MAX_RANK
         return fits and (infer.elem(kind) or TensorProto.FLOAT) in ops.EDGE_TYPES
 
-    def _fill(self, guess: bool) -> None:
+    @cached_property
+    def _after_ifs(self) -> set[str]:
+        graph = self.graph
+        chosen = [name for n, op in enumerate(graph.ops) if op == "If" for name in graph.makes[n]]
+        return set(chosen).union(*(graph.makes[n] for n in graph.downstream(chosen)))
+
+    def _fill(self, guessing: bool) -> None:
         graph, types = self.graph, self.types
         declared = {value.name: value.type for value in (*graph.model.graph.value_info, *graph.outputs.values())}
         for n in graph.live:
@@ -114,10 +124,10 @@ class Edges:
                     kind = infer.tensor_type(infer.elem(kind), infer.dims(self.by_hand[name]))
                 if not infer.is_complete(kind) and (stated := declared.get(name)) is not None:
                     kind = self._trusted(stated, kind)
-                if guess and (not infer.is_complete(kind) or self.guessed.intersection(graph.reads[n])):
+                if guessing and (not infer.is_complete(kind) or self.guessed.intersection(graph.reads[n])):
                     if name not in self.by_hand:
                         self.guessed.add(name)
-                    kind = kind if infer.is_complete(kind) else self._guess(n, name, kind)
+                    kind = kind if infer.is_complete(kind) else guess(graph, types, declared, name, kind)
                 if kind is not None:
                     types[name] = kind
 
@@ -130,66 +140,73 @@ class Edges:
             shape = [None] * len(shape)
         return infer.tensor_type(infer.elem(kind) or infer.elem(stated), shape)
 
-    def _guess(self, n: int, name: str, partial: TypeProto | None) -> TypeProto:
-        graph = self.graph
-        like = [self.types[other] for other in graph.reads[n] if infer.is_complete(self.types.get(other))]
-        like = sorted(filter(infer.is_tensor, like), key=lambda kind: not infer.dims(kind))
-        for reader in graph.readers.get(name, ()):
-            others = [other for other in graph.reads[reader] if other != name]
-            target = graph.value(others[0]) if graph.ops[reader] == "Reshape" and others else None
-            if target is not None and target.ndim == 1 and target.size and target.min() > 0:
-                like.insert(0, infer.tensor_type(0, target.tolist()))
-            elif graph.ops[reader] in _ELEMENTWISE and others and infer.is_complete(other := self.types.get(others[0])):
-                like.insert(
-                    0, infer.tensor_type(infer.elem(other), None if graph.literal(others[0]) else infer.dims(other))
-                )
-        like = [kind for kind in (partial, *like) if kind is not None]
-        shape = next((infer.dims(kind) for kind in like if infer.dims(kind) is not None), [])
-        return infer.tensor_type(next(filter(None, map(infer.elem, like)), TensorProto.FLOAT), shape)
-
     def refine(self) -> bool:
         """Learns what running the model can show. True the first time, when types may have changed."""
         if self._refined:
             return False
         self._refined = self._filled = True
-        self._fill(guess=False)
+        self._fill(guessing=False)
         unsure = {name for name in self.graph.producer if not infer.elem(self.types.get(name))}
-        self._fill(guess=True)
+        self.rankless = self._chosen_ranks()
+        self._fill(guessing=True)
         if self.may_run:
             self._observe(unsure)
             self._reconcile()
+        for name in self.rankless:
+            self.types[name] = infer.tensor_type(infer.elem(self.types.get(name)), None)
+        self.guessed -= self.rankless
         return True
+
+    def _chosen_ranks(self) -> set[str]:
+        """The results of an If that lets data choose between ranks, which samples may not show, and what
+        follows them."""
+        graph, found = self.graph, set()
+        for n in (n for n in self.shape_sources if graph.ops[n] == "If" and graph.reads[n]):
+            behind = graph.upstream(graph.reads[n][:1], lambda p: graph.ops[p] not in ops.SHAPE_READERS)
+            if graph.inputs.keys().isdisjoint([graph.reads[n][0], *(name for p in behind for name in graph.reads[p])]):
+                continue
+            branches = walk.bodies(infer.annotated_node(graph, n, self.types).graph.node[0])
+            for name, *results in zip(graph.nodes[n].output, *(branch.output for branch in branches), strict=False):
+                if len({len(shape) for value in results if (shape := infer.dims(value.type)) is not None}) > 1:
+                    found.add(name)
+
+        def unranked(n: int) -> bool:
+            return not all(infer.is_complete(self.types.get(name)) for name in graph.makes[n])
+
+        return found.union(*(graph.makes[n] for n in graph.downstream(found, unranked))).difference(self.by_hand)
 
     def _observe(self, unsure: set[str]) -> None:
         sampler = self.sampler
         observer = Observer(self.graph, self.types, unsure, self._zeros)
-        runs: list[tuple[str, str, Any]] = [("opt", "opt", None)]
-        if sampler.profile or self.data_dependent:
-            runs += [("min", "min", None), ("max", "max", None)]
-        larger = self._larger()
-        try:
-            for seed, (key, end, profile) in enumerate([*runs, *([("larger", "opt", larger)] if larger else [])]):
-                self.opaque = set(observer.opaque)
-                sight = observer.see(sampler.sample(end, seed, profile))
-                if key == "larger" and observer.opaque != self.opaque:
-                    return  # the model does not run at other sizes
-                if sight is not None:
+        ends = ("opt", "min", "max") if sampler.profile or self.data_dependent else ("opt",)
+        with contextlib.suppress(CannotRun):
+            for seed, end in enumerate(ends):
+                if (sight := observer.see(sampler.sample(end, seed))) is not None:
+                    self.sights[end] = sight
+            for key, profile in self._other_sizes().items():
+                if (sight := observer.glance(sampler.sample("opt", len(self.sights), profile))) is not None:
                     self.sights[key] = sight
-        except CannotRun:
-            pass
         self.opaque = observer.opaque
 
-    def _larger(self) -> dict[str, Range] | None:
-        """A profile that moves every dynamic dimension that the user's holds still, to show which sizes follow it."""
-        profile = {name: dict(ends) for name, ends in self.sampler.profile.items()}
-        for name, ends in profile.items():
-            declared = infer.dims(self.graph.inputs[name].type)
-            if declared is not None and name not in self.sampler.shape_inputs:
-                still = zip(declared, ends["min"], ends["opt"], ends["max"], strict=True)
-                ends["opt"] = [
-                    2 * opt if low == high and not isinstance(d, int) else opt for d, low, opt, high in still
-                ]
-        return profile if profile != self.sampler.profile else None
+    def _other_sizes(self) -> dict[str, dict[str, Range]]:
+        """Sizes beside the profile's ends, at which a size that only seems fixed may move; a remainder does."""
+        changes: dict[str, Callable[[int, int, int], int]] = {
+            "below": lambda low, opt, high: max(opt - 1, low) if opt > low else min(opt + 2, high),
+            "above": lambda low, opt, high: min(opt + 1, high) if opt < high else max(opt - 2, low),
+            "doubled": lambda low, opt, high: 2 * opt if low == high else opt,  # what the profile holds still
+            "next": lambda low, opt, high: opt + 1 if low == high else opt,
+        }
+        found: dict[str, dict[str, Range]] = {}
+        for key, change in changes.items():
+            profile = {name: dict(ends) for name, ends in self.sampler.profile.items()}
+            for name, ends in profile.items():
+                declared = infer.dims(self.graph.inputs[name].type)
+                if declared is not None and name not in self.sampler.shape_inputs:
+                    columns = zip(declared, *(ends[end] for end in ENDS), strict=True)
+                    ends["opt"] = [d if isinstance(d, int) else change(*sizes) for d, *sizes in columns]
+            if profile != self.sampler.profile and profile not in found.values():
+                found[key] = profile
+        return found
 
     def _reconcile(self) -> None:
         graph = self.graph
@@ -198,7 +215,9 @@ class Edges:
         unsettled = self.data_dependent | self._following(self._sized_by(list(self.sampler.shape_inputs)))
         for name in graph.producer:
             seen = [sight.shapes[name] for sight in self.sights.values() if name in sight.shapes]
-            if not seen or name in self.by_hand or len({len(shape) for shape in seen}) > 1:
+            if len({len(shape) for shape in seen}) > 1 and name not in self.by_hand:
+                self.rankless.add(name)
+            if not seen or name in self.by_hand or name in self.rankless:
                 continue
             kind = self.types.get(name)
             before = infer.dims(kind)
@@ -255,6 +274,10 @@ class Edges:
             return []
         return [i for i, size in enumerate(shape) if size is None] if None in shape and len(shape) == length else []
 
+    def of_inputs(self, piece: Piece) -> list[dict[str, Ranges]]:
+        """The ranges of a piece's inputs, as an engine's one profile."""
+        return [{name: self.ranges(name) for name in piece.inputs}]
+
     def ranges(self, name: str, run: bool = True) -> Ranges:
         """The range of an input of a piece. With `run` off, it has only what is known without running the model."""
         sampler = self.sampler
@@ -283,7 +306,9 @@ class Edges:
         return self._seen(name, "values") or {end: [1] * int(np.prod(sizes)) for end in ENDS}
 
     def _seen(self, name: str, what: str) -> Range | None:
-        tables = [getattr(self.sights[end], what) for end in ("opt", "min", "max") if end in self.sights]
+        tables = [
+            getattr(self.sights[end], what) for end in ("opt", "min", "max", "below", "above") if end in self.sights
+        ]
         seen = [table[name] for table in tables if name in table]
         return spanning(seen, seen[0]) if len({len(sizes) for sizes in seen}) == 1 else None
 

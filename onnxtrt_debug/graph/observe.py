@@ -51,6 +51,15 @@ class Observer:
                 self._session = None
         return None
 
+    def glance(self, sample: Values) -> Sight | None:
+        """A run that may well fail, with no node to blame for that."""
+        if self._session is None:
+            return None
+        try:
+            return self._read(self._session.run(self._feeds(self._session, sample)), sample)
+        except CannotRun:
+            return None
+
     def _feeds(self, session: Session, sample: Values) -> Values:
         return {name: sample[name] if name in sample else self.stand_in(name, sample) for name in session.inputs}
 

@@ -20,7 +20,7 @@ from onnxtrt_debug.pipeline.job import Job, Listener, new_workers, reporting, ru
 from onnxtrt_debug.pipeline.loaded import Loaded
 from onnxtrt_debug.pipeline.parser_warnings import note_parser_warnings
 from onnxtrt_debug.pipeline.segments import (
-    CUT_MADE,
+    UNJUDGED,
     check_partition,
     forced_out,
     note_cuts,
@@ -153,7 +153,9 @@ def _finish(job: Job, split: Split, parts: list[Part]) -> None:
 
 
 def _conclude(job: Job, stage: str) -> None:
-    job.report.mark(stage, "failed" if any(finding.stage == stage for finding in job.report.findings) else "passed")
+    failed = any(finding.stage == stage for finding in job.report.findings)
+    unsure = stage == "build" and any(segment.reason and UNJUDGED in segment.reason for segment in job.report.segments)
+    job.report.mark(stage, "failed" if failed else "incomplete" if unsure else "passed")
 
 
 def _with_command(job: Job, split: Split, resumes: bool) -> None:
@@ -235,7 +237,7 @@ def _find_parse_culprits(job: Job, split: Split, findings: Findings) -> None:
         job.keep(search.first.log, "logs/model.log")
     for n, message in search.unjudged.items():
         if split.edges.guessed.intersection(split.graph.reads[n]):
-            split.outside[n] = CUT_MADE
+            split.outside[n] = UNJUDGED
             notice = Notice(message, walk.label(split.graph.nodes[n]))
             job.doubt("unjudged", "Some nodes fail on guessed shapes and were not judged; give --cut-shapes.", notice)
 

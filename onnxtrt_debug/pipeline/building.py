@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from onnxtrt_debug import causes
 from onnxtrt_debug.backends.engines import RunFailed
 from onnxtrt_debug.backends.oracle import Verdict, ask, in_parallel
 from onnxtrt_debug.backends.settings import Settings
@@ -14,19 +15,23 @@ from onnxtrt_debug.graph.cut import Piece
 from onnxtrt_debug.graph.edges import Edges, Range, Ranges
 from onnxtrt_debug.pipeline.findings import Findings
 from onnxtrt_debug.pipeline.job import Job
-from onnxtrt_debug.pipeline.segments import CUT_MADE, parsed_parts, write_segments
+from onnxtrt_debug.pipeline.segments import CUT_MADE, UNJUDGED, parsed_parts, write_segments
 from onnxtrt_debug.report import ENDS, Build, Notice, Segment
 from onnxtrt_debug.search.blind import BlindSearch
 from onnxtrt_debug.search.fault import Fault, Reproducer
 from onnxtrt_debug.search.identity import cause_of, identity
+from onnxtrt_debug.search.inner import build_faults_inside
 from onnxtrt_debug.search.partition import Part, Split
 from onnxtrt_debug.text import count
 
 _ABOUT_SIZES = frozenset({"shape-mismatch", "profile-invalid", "profile-missing"})
-_WHATEVER_THE_SIZES = frozenset({"no-implementation", "if-branch-mismatch", "unsupported-op"})
+_WHATEVER_THE_INPUTS = re.compile(
+    "has no runners that implement it|K exceeds the maximum|must have inputs with equal ranks", re.IGNORECASE
+)
 _MALFORMED_PROFILE = re.compile(
     r"profile \d+ (has|provides) |tensor .* and profile \d|no optimization profile|missing \w+ in profile"
 )
+_DOUBTS = ("unjudged", "profile-missing", "profile-invalid")
 _HEADROOM = 4  # how far an engine's profile reaches beyond the data-dependent sizes that were seen
 
 
@@ -38,6 +43,7 @@ def search_and_build(job: Job, split: Split, findings: Findings) -> list[Part]:
     search = _search(job, split, common, findings.teller(common))
     search.whole = job.builder(common, keep_engines=not split.outside)
     search.run()
+    _look_inside(job, split, search, findings)
     stuck = any(not fault.nodes for fault in search.faults.values())
     while True:
         parts, verdicts = parsed_parts(job, split)
@@ -59,6 +65,17 @@ def search_and_build(job: Job, split: Split, findings: Findings) -> list[Part]:
     return parts
 
 
+def _look_inside(job: Job, split: Split, search: BlindSearch, findings: Findings) -> None:
+    """A culprit with a body may hold more faults than the one that it was blamed for."""
+    common = job.config.common
+    by_identity = {fault.identity: fault for fault in search.faults.values() if not fault.cured_by_cut}
+    for n in [n for n, why in split.outside.items() if why in causes.catalogue()]:
+        for found, names in build_faults_inside(split.graph, split.edges, n, job.parser(), job.builder(common)):
+            fault = by_identity.setdefault(found.identity, replace(found, nodes={}, context=set()))
+            fault.add_inner(n, names)
+            findings.add(fault, common)
+
+
 def _mend(job: Job, split: Split, part: Part, settings: Settings, findings: Findings) -> None:
     """A segment fails although its nodes built together: its own options are to blame, or else its cuts are."""
     job.say("looking into a segment that does not build")
@@ -67,7 +84,8 @@ def _mend(job: Job, split: Split, part: Part, settings: Settings, findings: Find
     search = _search(job, split, settings, findings.teller(settings) if own_options else lambda fault: None)
     search.run(part.piece.nodes)
     moved = search.excused if own_options else search.excused | (split.outside.keys() - known)
-    split.outside.update(dict.fromkeys(moved, CUT_MADE))
+    doubted = {d.node for advice in job.report.warnings if advice.id in _DOUBTS for d in advice.details}
+    split.outside.update((n, UNJUDGED if walk.label(split.graph.nodes[n]) in doubted else CUT_MADE) for n in moved)
 
 
 def _search(job: Job, split: Split, settings: Settings, tell: Callable[[Fault], None]) -> BlindSearch:
@@ -83,7 +101,9 @@ def _excuse(job: Job, split: Split, builder: TensorRT, fault: Fault, group: list
     if _MALFORMED_PROFILE.search(fault.message):
         job.doubt("profile-invalid", "TensorRT refuses a profile itself, so some nodes were not judged.", *notices)
         return True
-    if edges.guessed.intersection(piece.inputs) and fault.cause not in _WHATEVER_THE_SIZES:
+    if edges.guessed.intersection(
+        name for n in piece.nodes for name in graph.reads[n]
+    ) and not _WHATEVER_THE_INPUTS.search(fault.message):
         job.doubt("unjudged", "Some nodes fail on guessed shapes and were not judged; give --cut-shapes.", *notices)
         return True
     if fault.cause not in _ABOUT_SIZES or not fault.reproducer.verdict.profile:
@@ -96,7 +116,6 @@ def _excuse(job: Job, split: Split, builder: TensorRT, fault: Fault, group: list
     if len(works) == len(ENDS) and not edges.opaque and not behind.isdisjoint(split.cutter().barred):
         return True  # each real size builds; only our range around them holds sizes that do not go together
     if 0 < len(works) < len(ENDS):
-        fault.cause = "profile-invalid"
         fault.notes.append(
             f"It builds at the profile's {' and '.join(works)} shapes alone, so the profile asks for sizes "
             f"that this node cannot take."

@@ -68,6 +68,11 @@ class Findings:
             notes.append(
                 "TensorRT asked for a GPU as it looked for a plugin, so a machine with one may answer otherwise."
             )
+        if fault.cause == "invalid-graph" and fault.nodes and self.job.loaded.invalid.keys().isdisjoint(fault.nodes):
+            explanation = "The node is valid ONNX, but TensorRT's parser cannot follow how it is put together."
+            remedy = causes.catalogue()["invalid-node"].remedy
+        if fault.nodes and graph.upstream(graph.outputs).isdisjoint(fault.nodes):
+            notes.append("No output needs this node: the segments leave it out, and so does 'onnxtrt-debug fold'.")
         if fault.cured_by_folding and fault.nodes:
             remedy = (
                 "Run 'onnxtrt-debug fold' on the model: folding constants cures this. The segments are already cured."

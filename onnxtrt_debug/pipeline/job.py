@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -174,7 +175,10 @@ def running(
     output = workers.scratch.parent
     with contextlib.closing(OutputFolder(output)) as folder, workers:
         try:
-            yield Job(options, config, loaded, report, folder, workers, listener)
+            yield (job := Job(options, config, loaded, report, folder, workers, listener))
+            if report.complete and not options.cache_dir:
+                shutil.rmtree(folder.scratch)  # its links would count as uses
+                job.cache.drop_unused_files()
         except OSError as error:
             what = f"{error.strerror or error} ({error.filename or output})"
             raise UnavailableError(f"Cannot go on: {what}. Make room, or choose another folder with -o.") from error
@@ -187,7 +191,5 @@ def reporting(job: Job) -> Iterator[None]:
     try:
         yield
         job.report.complete = not job.doubts and "incomplete" not in job.report.stages.values()
-        if not job.options.cache_dir and job.report.complete:
-            job.cache.drop_unused_engines()
     finally:
         job.save()

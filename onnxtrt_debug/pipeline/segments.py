@@ -20,6 +20,7 @@ from onnxtrt_debug.search.partition import Part, Split
 from onnxtrt_debug.text import some
 
 CUT_MADE = "fails only because of a cut"
+UNJUDGED = "fails on shapes that may not be the real ones"
 
 
 def forced_out(graph: Graph, options: Options, report: Report) -> dict[int, str]:

@@ -31,3 +31,6 @@ class Fault:
     cured_by_folding: bool = False
     cured_by_cut: bool = False
     flaky: bool = False
+
+    def add_inner(self, n: int, names: list[str]) -> None:
+        self.nodes[n] = list(dict.fromkeys([*self.nodes.get(n, ()), *names]))

@@ -1,71 +1,90 @@
-"""Follows a parse fault into the bodies and functions of its node, where the parser shows only the first."""
+"""Follows a fault into the bodies and functions of its node, where TensorRT shows only the first."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
+from onnxtrt_debug.backends.tensorrt import TensorRT
 from onnxtrt_debug.graph import infer, walk
 from onnxtrt_debug.graph.bodies import opened
 from onnxtrt_debug.graph.edges import Edges
 from onnxtrt_debug.graph.fold import Folder
+from onnxtrt_debug.graph.index import Graph
 from onnxtrt_debug.graph.samples import Sampler
+from onnxtrt_debug.search.blind import BlindSearch
 from onnxtrt_debug.search.cutter import Cutter
 from onnxtrt_debug.search.fault import Fault
 from onnxtrt_debug.search.parse import INTRINSIC, ParseSearch
+from onnxtrt_debug.search.partition import Split
 
 # A body cut out of its node has new inputs and outputs, which causes none of these.
 _OWN = INTRINSIC | {"unsupported-dtype", "limit-exceeded"}
+_OWN_AT_BUILD = frozenset({"limit-exceeded", "no-implementation", "segfault", "crash"})
 
 
 def look_inside(search: ParseSearch) -> None:
     """Adds every inner node at fault to the search's faults, and makes their reproducers that small."""
-    graph = search.original
     refined: set[int] = set()
     for n in sorted(search.blamed):
-        if not graph.inner_nodes(graph.nodes[n]):
-            continue
         cured = n in search.cured
-        for found, names in _inner_faults(search, n):
-            fault = search.faults.get((found.identity, cured))
-            if fault is None or n not in fault.nodes:
-                if found.cause not in _OWN or cured:
+        for inside in _parsed_bodies(search.original, search.edges, n, search.oracle):
+            look_inside(inside)
+            for found in inside.faults.values():
+                names = _own_names(search.original, n, inside.original, found)
+                fault = search.faults.get((found.identity, cured))
+                is_new = fault is None or n not in fault.nodes
+                if not names or (is_new and (cured or found.cause not in _OWN or "importInput" in found.message)):
                     continue
                 fault = search.faults.setdefault(
-                    (found.identity, cured), replace(found, nodes={}, context=set(), cured_by_folding=False)
+                    (found.identity, cured), replace(found, nodes={}, cured_by_folding=False)
                 )
-            inner = fault.nodes.setdefault(n, [])
-            inner += [name for name in names if name not in inner]
-            if id(fault) not in refined:
-                refined.add(id(fault))
-                fault.reproducer, fault.context = found.reproducer, set()
-            search.tell(fault)
+                if id(fault) not in refined:
+                    refined.add(id(fault))
+                    fault.reproducer, fault.context = found.reproducer, set()
+                fault.add_inner(n, names)
+                search.tell(fault)
 
 
-def _inner_faults(search: ParseSearch, n: int) -> Iterator[tuple[Fault, list[str]]]:
-    graph, edges = search.original, search.edges
+def build_faults_inside(
+    graph: Graph, edges: Edges, n: int, parser: TensorRT, builder: TensorRT
+) -> Iterator[tuple[Fault, list[str]]]:
+    """The builder's faults in a node's bodies, each with its nodes' names. The builder too shows only the first."""
+    for inside in _parsed_bodies(graph, edges, n, parser):
+        body, own = inside.graph, inside.edges
+        split = Split(body, own, dict.fromkeys((inside.blamed - inside.cured) | inside.unjudged.keys(), ""))
+        search = BlindSearch(split, replace(builder, ranges_of=own.of_inputs), lambda fault: None)
+        search.run()
+        found = [
+            (fault, _own_names(graph, n, body, fault))
+            for fault in search.faults.values()
+            if fault.cause in _OWN_AT_BUILD
+        ]
+        found += [deeper for m in split.outside for deeper in build_faults_inside(body, own, m, parser, builder)]
+        yield from ((fault, names) for fault, names in found if names and not fault.cured_by_cut)
+
+
+def _parsed_bodies(graph: Graph, edges: Edges, n: int, parser: TensorRT) -> Iterator[ParseSearch]:
+    if not graph.inner_nodes(graph.nodes[n]):
+        return
     carried = Cutter(graph, edges).closure([n]) - {n}
-    own = {walk.label(node) for node in graph.inner_nodes(graph.nodes[n])}
-    for body in opened(graph, n, carried, edges.input_type, _live_branch(search, n)):
+    for body in opened(graph, n, carried, edges.input_type, _live_branch(graph, edges, n)):
         types = infer.infer(body)
-        inside = ParseSearch(
-            body, Edges(body, types, Sampler(body, types, {}), may_run=False), search.oracle, (), lambda fault: None
-        )
+        own = Edges(body, types, Sampler(body, types, {}))
+        inside = ParseSearch(body, own, replace(parser, ranges_of=None), (), lambda fault: None)
         inside.run()
-        look_inside(inside)
-        for fault in inside.faults.values():
-            names = [
-                name for m, inner in fault.nodes.items() for name in inner or [walk.label(body.nodes[m])] if name in own
-            ]
-            edge_only = "importInput" in fault.message and not any(name in graph.inputs for name in graph.reads[n])
-            if names and not edge_only:
-                yield fault, names
+        yield inside
 
 
-def _live_branch(search: ParseSearch, n: int) -> str | None:
+def _own_names(graph: Graph, n: int, body: Graph, fault: Fault) -> list[str]:
+    """The fault's nodes, less those that were copied in from outside the body."""
+    own = {walk.label(node) for node in graph.inner_nodes(graph.nodes[n])}
+    return [name for m, inner in fault.nodes.items() for name in inner or [walk.label(body.nodes[m])] if name in own]
+
+
+def _live_branch(graph: Graph, edges: Edges, n: int) -> str | None:
     """The one branch that TensorRT imports, where an If's condition is a constant."""
-    graph = search.original
     if graph.ops[n] != "If" or not graph.nodes[n].input:
         return None
     condition = graph.nodes[n].input[0]
-    folded = graph.edited({}, Folder(graph, search.edges.static).values([condition]))
+    folded = graph.edited({}, Folder(graph, edges.static).values([condition]))
     value = folded.value(condition)
     return None if value is None else "then_branch" if value.any() else "else_branch"

@@ -78,7 +78,7 @@ class ParseSearch:
         guilty = []
         for refusal in refusals:
             if refusal.node is None:
-                self.tell(self._record(refusal, cured=refusal.tensor is not None))
+                self.tell(self._record(refusal, cured=self.graph.is_stored(refusal.tensor or "")))
                 if refusal.tensor not in self._unused:
                     return False
                 self._unused.remove(refusal.tensor)
@@ -185,10 +185,12 @@ class ParseSearch:
             return
         self._out.update(stranded)
         self.cutter = cutter = Cutter(graph, edges, self._out)
-        for n in stranded:
+        for n in (n for n in stranded if n not in self.blamed):
             odd = [name for name in graph.reads[n] if name in graph.producer and not edges.can_cross(name)]
             quantized = any(_is_quantized(graph, edges, name) for name in odd)
-            unrepresentable = not quantized and not all(map(edges.can_cross, graph.makes[n]))
+            unrepresentable = (
+                not quantized and edges.rankless.isdisjoint(odd) and not all(map(edges.can_cross, graph.makes[n]))
+            )
             piece = cutter.for_parser(cutter.closure([n]))
             for value in piece.model.graph.input:  # TensorRT holds what a uint8 quantizer makes as int8
                 if quantized and value.name in odd and infer.elem(value.type) == TensorProto.UINT8:

@@ -6,6 +6,7 @@ from onnxtrt_debug.triage.run import Failure, Run
 
 _VAGUE = (None, "internal-error", "cuda-call-failed")
 _AFTERMATH = ("segfault", "cuda-environment")  # these follow other errors without explaining them
+_NO_GPU_ECHO = "catchCudaError"  # with no GPU, TensorRT-RTX prints this after errors that have nothing to do with CUDA
 _SAME_LAYER = 50  # lines between a tactic skipped for memory and the error about its layer
 
 
@@ -30,7 +31,10 @@ def _sharpen(run: Run, first: Failure, later: list[Failure]) -> Failure:
     sharper = [failure for failure in later if failure.cause not in (*_VAGUE, *_AFTERMATH)]
     if first.cause is None:
         sharper += [
-            f for f in later if (f.cause and f.cause in _VAGUE) or (f.cause == "cuda-environment" and not f.phase)
+            f
+            for f in later
+            if (f.cause and f.cause in _VAGUE)
+            or (f.cause == "cuda-environment" and not f.phase and _NO_GPU_ECHO not in f.message)
         ]
     return sharper[0] if sharper else first
 

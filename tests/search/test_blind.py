@@ -67,8 +67,8 @@ class TestBuilder:
             fixed=[1, 256],
         )
         (finding,) = build(made, **BATCH).findings
-        assert (finding.cause, finding.nodes[0].output) == ("profile-invalid", "r")
-        assert "min shapes" in finding.notes[0]
+        assert (finding.cause, finding.nodes[0].output) == ("shape-mismatch", "r")
+        assert "profile's min shapes" in finding.notes[0]
         report = build(made)
         assert report.exit_code == 0 and "shape-defaulted" in {advice.id for advice in report.warnings}
 
@@ -105,6 +105,39 @@ class TestBuilder:
         report = bisect(made, until="build", fallback_op="Neg", config=tmp_path / "bad.toml")
         assert not kit.blamed(report) and report.exit_code == 3
         assert "profile-invalid" in {advice.id for advice in report.warnings}
+
+    def test_every_build_fault_in_a_function_is_named_even_behind_a_parse_fault(self, build):
+        text = """g (float[5000] x) => (float[4000] y) { t = Tanh(x)  y = my.F(t) }
+            <domain: "my", opset_import: ["" : 18]> F (a) => (b) {
+                k = Constant<value = int64[1] {4000}>()  v, i = TopK(a, k)  n = Neg(a)  w, j = TopK(n, k)
+                m = IsNaN(a)  z = NonZero(m)  s = Size(z)  f = Cast<to=1>(s)  b = Sum(v, w, f) }"""
+        report = build(kit.model(text, imports=', "my" : 1'))
+        found = {f.cause: [(n.output, sorted(n.inner)) for n in f.nodes] for f in report.findings}
+        assert found == {"unsupported-op": [("y", ["Z"])], "limit-exceeded": [("y", ["V", "W"])]}
+
+    def test_readers_of_a_tensor_whose_rank_varies_stay_outside_with_the_if(self, build, out, tmp_path):
+        text = """g (float[n,4] x) => (float[?] y) { t = Tanh(x)  s = Shape(t)  b = Gather(s, zero)  c = Equal(b, one)
+            i = If(c) <then_branch = t () => (float[] p) { p = Squeeze(t, first) },
+                       else_branch = e () => (float[] q) { q = Identity(t) }>
+            r = Relu(i)  f = Reshape(r, flat)  y = Exp(f) }"""
+        report = build(kit.model(text, zero=0, one=1, first=[0], flat=[-1]), min_shapes="x:1x4", max_shapes="x:4x4")
+        assert kit.blamed(report) == {"i"} and report.complete
+        for batch in (1, 3):
+            kit.assert_chain_equals(tmp_path / "model.onnx", out, report, {"x": kit.normal(batch, 4)})
+
+    def test_a_size_that_is_the_same_at_every_end_of_the_profile_can_still_vary(self, build, out, tmp_path):
+        text = """g (float[n] x) => (float[?] y) {
+            s = Shape(x)  m = Mod(s, eight)  rest = Slice(x, zero, m)  r = Relu(rest)  y = Concat<axis=0>(x, r) }"""
+        shapes = {"min_shapes": "x:8", "opt_shapes": "x:16", "max_shapes": "x:32"}
+        report = build(kit.model(text, eight=[8], zero=[0]), fallback_op="Relu", **shapes)
+        kit.assert_chain_equals(tmp_path / "model.onnx", out, report, {"x": kit.normal(12)})
+
+    @pytest.mark.parametrize(("source", "result"), [("uint8", "float"), ("int64", "float"), ("float", "float16")])
+    def test_a_custom_ops_type_is_taken_from_its_readers(self, build, source, result):
+        text = f"g ({source}[2,4] x) => ({result}[2,4] y) {{ p = my.Pre(x)  r = Relu(p)  y = Sigmoid(r) }}"
+        report = build(kit.model(text, imports=', "my" : 1'))
+        assert kit.blamed(report) == {"p"} and report.segments[1].nodes == 2
+        assert f"'p' is taken to be {result}[2,4]" in report.to_json()
 
     def test_a_second_run_builds_nothing_again(self, bisect):
         made = kit.model(
