@@ -36,6 +36,7 @@ class Verdict:
     cached: bool = False
     log: str | None = None
     engine: str | None = None
+    typing: list[str] = field(default_factory=list)  # the trtexec flags that the model's own types called for
     layers: str = ""  # JSON of the network that was built into `engine`
 
     @property

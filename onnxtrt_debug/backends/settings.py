@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
@@ -135,17 +135,22 @@ class Settings:
             if value not in (None, ())
         }
 
-    def command(self, rtx: bool, model: str, engine: str | None, profiles: list[Profile], plugins: list[str]) -> str:
+    def command(
+        self,
+        rtx: bool,
+        model: str,
+        engine: str | None,
+        profiles: list[Profile],
+        plugins: list[str],
+        typing: Sequence[str] = (),
+    ) -> str:
         """The trtexec command that builds the same engine, from the output folder."""
-        words = [
-            "tensorrt_rtx" if rtx else "trtexec",
-            f"--onnx={model}",
-            *([f"--saveEngine={engine}"] if engine else []),
-        ]
+        words = ["tensorrt_rtx" if rtx else "trtexec", f"--onnx={model}"]
+        words += [f"--saveEngine={engine}"] if engine else []
         for i, profile in enumerate(filter(None, profiles)):
-            words += [f"--profile={i}"] * (len(profiles) > 1) + [
-                f"--{end}Shapes={spell_shapes(profile, end)}" for end in ENDS
-            ]
+            words += [f"--profile={i}"] if len(profiles) > 1 else []
+            words += [f"--{end}Shapes={spell_shapes(profile, end)}" for end in ENDS]
+        words += [flag for flag in typing if flag != f"--{self.precision}"]
         if self.without_tf32:
             words = ["=".join(NO_TF32), *words] if rtx else [*words, "--noTF32"]
         elif self.precision in ("fp16", "bf16") and not rtx and not self.by_casting:

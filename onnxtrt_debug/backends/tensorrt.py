@@ -107,7 +107,15 @@ class TensorRT:
         profiles = answer.get("profiles", [])
         if answer["failed"] is None:
             seconds, layers = answer.get("seconds", 0.0), answer.get("layers", "")
-            return Verdict(stage, profiles=profiles, seconds=seconds, log=str(log), engine=engine, layers=layers)
+            return Verdict(
+                stage,
+                profiles=profiles,
+                seconds=seconds,
+                log=str(log),
+                engine=engine,
+                layers=layers,
+                typing=answer.get("typing", []),
+            )
         complaints = [Complaint(**error) for error in answer["errors"]]
         if workers.features.gpu is None:  # it then adds errors about the missing driver, which mean nothing
             told = [replace(complaint, message=_CUDA_NOISE.sub("", complaint.message)) for complaint in complaints]

@@ -209,7 +209,7 @@ def record(
         log=job.keep(verdict.log, f"logs/{segment.name}.build.log"),
         layers=job.folder.write(f"{stem}.layers.json", _layers(job, settings, verdict).encode()),
         command=replace(settings, by_casting=settings.casts(features)).command(
-            bool(features.targets), source, segment.engine, verdict.profiles, job.workers.plugins
+            bool(features.targets), source, segment.engine, verdict.profiles, job.workers.plugins, verdict.typing
         ),
         more_profiles=verdict.profiles[1:],
     )

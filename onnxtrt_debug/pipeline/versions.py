@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from onnxtrt_debug.errors import InputError
+from onnxtrt_debug.errors import InputError, UnavailableError
 from onnxtrt_debug.options import Options
 from onnxtrt_debug.pipeline.folder import OutputFolder
 from onnxtrt_debug.pipeline.job import Listener, new_workers
-from onnxtrt_debug.report import Node, Report, Version, VersionRow
+from onnxtrt_debug.report import Backend, Node, Report, Version, VersionRow
 
 UNJUDGED = "unjudged"  # in place of a cause: that TensorRT never came to the question
 
@@ -30,7 +30,10 @@ def across_versions(
     for own, backend, folder in zip(each, backends, folders, strict=True):
         if listener:
             listener(f"bisecting with {backend.name} {backend.version}")
-        reports.append(run(output / folder, own))
+        try:
+            reports.append(run(output / folder, own))
+        except UnavailableError as error:
+            reports.append(_stopped(output / folder, backend, error))
     report = reports[0]
     listed = zip(options.python, backends, folders, reports, strict=True)
     report.versions = [
@@ -38,9 +41,18 @@ def across_versions(
     ]
     report.by_version = rows(reports)
     for other in reports[1:]:  # else a column would silently be another TensorRT's than the one that was meant
-        report.warnings += [w for w in other.warnings if w.id == "backend-fallback" and w not in report.warnings]
+        report.warnings += [w for w in other.warnings if w.id.startswith("backend-") and w not in report.warnings]
     with contextlib.closing(OutputFolder(output)) as opened:
         opened.save(report)
+    return report
+
+
+def _stopped(folder: Path, backend: Backend, error: UnavailableError) -> Report:
+    """What a TensorRT that could not go on had found, so that the others still get their turn."""
+    report = Report.load(folder) if (folder / "report.json").exists() else None
+    if report is None or report.complete or report.backend != backend:  # it never began
+        raise error
+    report.warn("backend-stopped", str(error))
     return report
 
 

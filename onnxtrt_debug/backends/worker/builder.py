@@ -34,7 +34,7 @@ class Builder:
             # Weakly typed, a float16 model would run in float32, or with the flag have its float32 nodes lowered.
             del parser, network
             network, parser, parsed = self._parse(request, model, strong=True)
-            needed = set()
+            needed, strong = set(), True
         if not parsed:
             errors = [_parser_error(parser.get_error(i)) for i in range(parser.num_errors)]
             return {"failed": "parse", "errors": errors or [{"message": text} for text in library.errors]}
@@ -50,6 +50,8 @@ class Builder:
         os.write(2, b"Parsed; building the engine.\n")
         del library.errors[:]
         config = self._config(settings, needed)
+        if library.has_weak_typing:  # as trtexec spells them
+            answer["typing"] = ["--stronglyTyped"] if strong else sorted(f"--{flag.lower()}" for flag in needed)
         try:
             for profile in filter(None, answer["profiles"]):
                 config.add_optimization_profile(self._optimization_profile(inputs, profile))
