@@ -5,11 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from onnxtrt_debug.errors import InputError
+from onnxtrt_debug.errors import InputError, UnavailableError
 from onnxtrt_debug.options import Options
 from onnxtrt_debug.pipeline.folder import OutputFolder
 from onnxtrt_debug.pipeline.job import Listener, new_workers
-from onnxtrt_debug.report import Node, Report, Version, VersionRow
+from onnxtrt_debug.report import Backend, Node, Report, Version, VersionRow
+
+UNJUDGED = "unjudged"  # in place of a cause: that TensorRT never came to the question
 
 
 def across_versions(
@@ -28,29 +30,48 @@ def across_versions(
     for own, backend, folder in zip(each, backends, folders, strict=True):
         if listener:
             listener(f"bisecting with {backend.name} {backend.version}")
-        reports.append(run(output / folder, own))
+        try:
+            reports.append(run(output / folder, own))
+        except UnavailableError as error:
+            reports.append(_stopped(output / folder, backend, error))
     report = reports[0]
     listed = zip(options.python, backends, folders, reports, strict=True)
     report.versions = [
         Version(str(python), backend, folder, r.stages, r.exit_code) for python, backend, folder, r in listed
     ]
-    report.by_version = _rows(reports)
+    report.by_version = rows(reports)
+    for other in reports[1:]:  # else a column would silently be another TensorRT's than the one that was meant
+        report.warnings += [w for w in other.warnings if w.id.startswith("backend-") and w not in report.warnings]
     with contextlib.closing(OutputFolder(output)) as opened:
         opened.save(report)
     return report
 
 
-def _rows(reports: list[Report]) -> list[VersionRow]:
+def _stopped(folder: Path, backend: Backend, error: UnavailableError) -> Report:
+    """What a TensorRT that could not go on had found, so that the others still get their turn."""
+    report = Report.load(folder) if (folder / "report.json").exists() else None
+    if report is None or report.complete or report.backend != backend:  # it never began
+        raise error
+    report.warn("backend-stopped", str(error))
+    return report
+
+
+def rows(reports: list[Report]) -> list[VersionRow]:
+    """A TensorRT clears a node only if it went through the stage at which another one fails it."""
     nodes: dict[str, Node] = {}
     causes: dict[str, list[str | None]] = {}  # by a node's output; "" stands for findings with no node
     for i, report in enumerate(reports):
         for finding in report.findings:
             nodes.update((node.output, node) for node in finding.nodes)
             for key in [node.output for node in finding.nodes] or [""]:
-                causes.setdefault(key, [None] * len(reports))[i] = finding.cause
-    rows: dict[tuple[str | None, ...], VersionRow] = {}
+                verdicts = causes.setdefault(key, [None] * len(reports))
+                for j, other in enumerate(reports):
+                    if not (other.complete and other.stages[finding.stage] in ("passed", "failed")):
+                        verdicts[j] = verdicts[j] or UNJUDGED
+                verdicts[i] = finding.cause
+    grouped: dict[tuple[str | None, ...], VersionRow] = {}
     for key, verdicts in causes.items():
         node = nodes.get(key)
-        row = rows.setdefault((node.op_type if node else None, *verdicts), VersionRow([], verdicts))
+        row = grouped.setdefault((node.op_type if node else None, *verdicts), VersionRow([], verdicts))
         row.nodes += [node] if node else []
-    return list(rows.values())
+    return list(grouped.values())
