@@ -21,6 +21,9 @@ _EXPORTS = {
     "build": "pipeline.build",
     "Chain": "pipeline.chain",
     "doctor": "pipeline.doctor",
+    "fix": "pipeline.fix",
+    "Site": "fixes.site",
+    "rewrite": "fixes.rewrite",
     "fold": "pipeline.fold",
     "pack": "pipeline.pack",
     "verify": "pipeline.verify",
@@ -31,11 +34,14 @@ if TYPE_CHECKING:
     from onnxtrt_debug.errors import Error as Error
     from onnxtrt_debug.errors import InputError as InputError
     from onnxtrt_debug.errors import UnavailableError as UnavailableError
+    from onnxtrt_debug.fixes.rewrite import rewrite as rewrite
+    from onnxtrt_debug.fixes.site import Site as Site
     from onnxtrt_debug.options import Options as Options
     from onnxtrt_debug.pipeline.bisect import bisect as bisect
     from onnxtrt_debug.pipeline.build import build as build
     from onnxtrt_debug.pipeline.chain import Chain as Chain
     from onnxtrt_debug.pipeline.doctor import doctor as doctor
+    from onnxtrt_debug.pipeline.fix import fix as fix
     from onnxtrt_debug.pipeline.fold import fold as fold
     from onnxtrt_debug.pipeline.pack import pack as pack
     from onnxtrt_debug.pipeline.verify import verify as verify

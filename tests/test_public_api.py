@@ -11,12 +11,15 @@ PUBLIC = {
     "Options",
     "Report",
     "Segment",
+    "Site",
     "UnavailableError",
     "bisect",
     "build",
     "doctor",
+    "fix",
     "fold",
     "pack",
+    "rewrite",
     "verify",
 }
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import onnxtrt_debug
-from onnxtrt_debug.cli import commands
+from onnxtrt_debug.cli import commands, fix
 from onnxtrt_debug.errors import Error
 from onnxtrt_debug.text import printable
 
@@ -35,7 +35,15 @@ def _root(
     pass
 
 
-for _command in (commands.bisect, commands.fold, commands.build, commands.verify, commands.pack, commands.doctor):
+for _command in (
+    commands.bisect,
+    fix.fix,
+    commands.fold,
+    commands.build,
+    commands.verify,
+    commands.pack,
+    commands.doctor,
+):
     app.command()(_command)
 
 

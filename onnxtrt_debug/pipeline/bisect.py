@@ -79,7 +79,7 @@ def run_bisect(
                 elif options.until == "plan" or no_tensorrt:
                     _plan(job, split)
                 else:
-                    _with_tensorrt(job, split)
+                    with_tensorrt(job, split)
             except (OutOfTime, Flaky) as error:
                 _give_up(job, split, error)
     return report
@@ -175,7 +175,7 @@ def _with_command(job: Job, split: Split, resumes: bool) -> None:
     _finish(job, split, parts)
 
 
-def _with_tensorrt(job: Job, split: Split) -> None:
+def with_tensorrt(job: Job, split: Split) -> None:
     options, report = job.options, job.report
     findings = Findings(job)
     report.mark("parse", "incomplete")

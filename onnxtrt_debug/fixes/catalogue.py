@@ -1,0 +1,62 @@
+"""The built-in rewrites and the user's own. Listing them does not load onnx-graphsurgeon."""
+
+import functools
+import importlib
+import pkgutil
+import runpy
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from onnx import NodeProto
+
+from onnxtrt_debug.errors import InputError
+from onnxtrt_debug.fixes import rules
+from onnxtrt_debug.fixes.rewrite import Rewrite
+from onnxtrt_debug.fixes.rules.function_definition import function_definition, is_defined
+from onnxtrt_debug.graph import ops
+
+
+@functools.cache
+def built_in() -> tuple[Rewrite, ...]:
+    modules = [importlib.import_module(f"{rules.__name__}.{m.name}") for m in pkgutil.iter_modules(rules.__path__)]
+    found = {each for module in modules for each in _within(vars(module))}
+    return tuple(sorted(found, key=lambda each: (each.order, each.name)))
+
+
+def catalogue(own: Iterable[str | Path | Rewrite] = ()) -> list[Rewrite]:
+    """Every rewrite in the order of trial: the user's first, each in place of a built-in one of its name."""
+    found: dict[str, Rewrite] = {}
+    for source in (*own, *built_in()):
+        for each in [source] if isinstance(source, Rewrite) else _read(Path(source)):
+            found.setdefault(each.name, each)
+    return list(found.values())
+
+
+def suggested(nodes: Iterable[NodeProto], cause: str) -> list[str]:
+    """The built-in rewrites that are meant for such nodes or for that cause."""
+    kinds = {ops.op_of(node): node for node in nodes}
+    return [
+        each.name
+        for each in built_in()
+        if each.ops.intersection(kinds)
+        or cause in each.causes
+        or (each is function_definition and any(map(is_defined, kinds.values())))
+    ]
+
+
+def _within(names: Mapping[str, object]) -> list[Rewrite]:
+    return [value for value in names.values() if isinstance(value, Rewrite)]
+
+
+def _read(path: Path) -> list[Rewrite]:
+    if not path.is_file():
+        raise InputError(f"--rewrites: {path} is not a file. Give a Python file that defines rewrites.")
+    try:
+        found = _within(runpy.run_path(str(path)))
+    except (Exception, SystemExit) as error:  # the user's own code may raise anything
+        raise InputError(f"--rewrites: {path} fails to load ({type(error).__name__}: {error}). Mend it.") from error
+    if not found:
+        raise InputError(
+            f"--rewrites: {path} defines no rewrite. Decorate a function with @onnxtrt_debug.rewrite(...)."
+        )
+    return found

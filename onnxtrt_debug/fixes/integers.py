@@ -1,0 +1,84 @@
+"""Arithmetic on integers of types that TensorRT lacks, done in types that it has."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from onnxtrt_debug.fixes.rewrite import Tensor
+from onnxtrt_debug.fixes.site import Site
+from onnxtrt_debug.graph.weights import Array
+
+_INT64 = np.iinfo(np.int64)
+
+
+def widened(s: Site, tensor: Tensor, dtype: Any) -> Tensor:
+    """The tensor's values in a wider type, with no narrow tensor left on the way where that can be helped."""
+    own = s.dtype(tensor)
+    if own == dtype:
+        return tensor
+    if (cast := s.maker(tensor, "Cast")) and is_within(s, cast.inputs[0], own):
+        return s.cast(cast.inputs[0], dtype)
+    if not tensor.inputs or s.maker(tensor, "Constant"):
+        if (value := s.value(tensor)) is not None:
+            return _stored(s, value, dtype, lambda table: table)
+    elif (gather := s.maker(tensor, "Gather")) and (value := s.value(gather.inputs[0])) is not None:
+        return _stored(s, value, dtype, lambda table: s.Gather(table, gather.inputs[1], **gather.attrs))
+    return s.cast(s.cast(tensor, np.float32) if own == np.uint8 else tensor, dtype)
+
+
+def _stored(s: Site, value: Array, dtype: Any, pick: Callable[[Tensor], Tensor]) -> Tensor:
+    """Large weights of 8 bits or fewer stay one byte each in the file."""
+    if value.dtype.itemsize > 1 or value.size < 1024 or "int" not in value.dtype.name:
+        return pick(s.constant(value.astype(dtype)))
+    if value.dtype != np.uint8:
+        return s.cast(pick(s.constant(value.astype(np.int8))), dtype)
+    return s.Add(s.cast(pick(s.constant((value ^ 128).view(np.int8))), dtype), 128)
+
+
+def narrowed(s: Site, tensor: Tensor, dtype: Any) -> Tensor:
+    """Values that fit the narrow type, in it. TensorRT makes uint8 only of floats."""
+    return s.cast(s.cast(tensor, np.float32) if dtype == np.uint8 else tensor, dtype)
+
+
+def is_within(s: Site, tensor: Tensor, dtype: np.dtype[Any]) -> bool:
+    """Whether the tensor provably holds whole numbers that the type can hold."""
+    if s.dtype(tensor) == np.bool_:
+        return True
+    clip = s.maker(tensor, "Clip")
+    if clip is None or dtype.kind not in "iu" or not (s.dtype(tensor).kind == "i" or s.maker(clip.inputs[0], "Round")):
+        return False
+    low, high = map(s.value, s.inputs(3, clip)[1:])
+    if low is None or high is None or low % 1 or high % 1:
+        return False
+    return bool(np.iinfo(dtype).min <= int(low) and int(high) <= np.iinfo(dtype).max)
+
+
+def wrapped(s: Site, tensor: Tensor, dtype: np.dtype[Any]) -> Tensor:
+    """The values as overflow in that type leaves them. An int64 already holds the bits of a uint64."""
+    if dtype.itemsize >= s.dtype(tensor).itemsize:
+        return tensor
+    low, span = np.iinfo(dtype).min, 1 << 8 * dtype.itemsize
+    return s.Add(s.Mod(s.Sub(tensor, low), span), low) if low else s.Mod(tensor, span)
+
+
+def floor_div(s: Site, a: Tensor, b: Any) -> Tensor:
+    return s.Div(s.Sub(a, s.Mod(a, b)), b)
+
+
+def unsigned_order(s: Site, bits: Tensor) -> Tensor:
+    """Maps the bits of a uint64 to an int64 of the same order, and back."""
+    return s.Add(bits, _INT64.min)
+
+
+def unsigned_half(s: Site, bits: Tensor) -> Tensor:
+    half = floor_div(s, bits, 2)
+    return s.Where(s.Less(bits, 0), unsigned_order(s, half), half)
+
+
+def unsigned_div(s: Site, a: Tensor, b: Tensor) -> Tensor:
+    """Division of the bits of two uint64. Half of `a` is a true int64; one correction makes up for the lost bit."""
+    huge = s.Less(b, 0)
+    guess = s.Mul(s.Where(huge, s.constant(0, np.int64), s.Div(unsigned_half(s, a), s.Where(huge, 1, b))), 2)
+    short = s.Not(s.Less(unsigned_order(s, s.Sub(a, s.Mul(guess, b))), unsigned_order(s, b)))
+    return s.Add(guess, s.cast(short, np.int64))

@@ -1,0 +1,47 @@
+"""Inputs that TensorRT wants as constants, and nodes that it refuses although they are constant."""
+
+from onnx import helper
+
+from onnxtrt_debug.fixes.rewrite import Tensor, need, rewrite
+from onnxtrt_debug.fixes.site import Site
+from onnxtrt_debug.graph import ops
+from onnxtrt_debug.graph.weights import Array
+
+
+@rewrite(causes=["input-not-initializer"], order=-3)
+def fold(s: Site) -> list[Tensor] | None:
+    """Computes what follows from constants alone."""
+    node = s.node
+    need(node.op not in ("Constant", "Identity", *ops.QUANTIZERS))
+    values = [s.value(tensor) for tensor in node.outputs]
+    if all(value is not None and _is_plain(value) for value in values):
+        return [s.constant(value) for value in values]
+    if all(value is not None for value in values):
+        return _fold_readers(s)
+    computed = {
+        tensor.name: s.constant(value)
+        for tensor in node.inputs
+        if tensor.inputs and not s.maker(tensor, "Constant") and (value := s.value(tensor)) is not None
+        if _is_plain(value)
+    }
+    need(computed)
+    return s.clone(node, [computed.get(tensor.name, tensor) for tensor in node.inputs])
+
+
+def _fold_readers(s: Site) -> None:
+    """TensorRT cannot store this constant either, so go on to the first ones that it can."""
+    pending = {id(node): node for tensor in s.node.outputs for node in tensor.outputs}
+    seen = set(pending)
+    while pending:
+        node = pending.popitem()[1]
+        values = [s.value(tensor) for tensor in node.outputs]
+        need(all(value is not None for value in values))
+        if all(value is not None and _is_plain(value) for value in values):
+            s.replace(node, *map(s.constant, values))
+        else:
+            pending.update((id(r), r) for tensor in node.outputs for r in tensor.outputs if id(r) not in seen)
+            seen.update(pending)
+
+
+def _is_plain(value: Array) -> bool:
+    return helper.np_dtype_to_tensor_dtype(value.dtype) in ops.EDGE_TYPES and value.ndim <= ops.MAX_RANK

@@ -1,0 +1,23 @@
+"""A call of a local function becomes its nodes, which other rewrites can then fit to this call's types and sizes."""
+
+from onnx import ModelProto
+
+from onnxtrt_debug.fixes.rewrite import Declined, Tensor, rewrite
+from onnxtrt_debug.fixes.site import Site
+from onnxtrt_debug.fixes.splice import body_of, splice
+
+
+@rewrite(opens=True, order=-2)
+def inline_function(s: Site) -> list[Tensor]:
+    """Inlines a call of a local function."""
+    call = s.scope.proto_of(s.node)
+    if (function := s.scope.facts.graph.function_of(call)) is None:
+        raise Declined
+
+    def with_its_domains(model: ModelProto) -> ModelProto:
+        known = {opset.domain for opset in model.opset_import}
+        model.opset_import.extend(opset for opset in function.opset_import if opset.domain not in known)
+        return model
+
+    s.whole = with_its_domains
+    return splice(s, body_of(function, call), s.inputs(len(call.input)))

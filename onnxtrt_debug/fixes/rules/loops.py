@@ -1,0 +1,73 @@
+"""Loops that TensorRT refuses: a state that grows, or a sequence that is filled step by step."""
+
+import numpy as np
+from onnx import GraphProto
+
+from onnxtrt_debug.fixes.rewrite import Declined, Tensor, need, rewrite
+from onnxtrt_debug.fixes.site import Site
+from onnxtrt_debug.fixes.splice import splice
+from onnxtrt_debug.graph import infer, walk
+
+_MOST_NODES = 20_000
+
+
+@rewrite("Loop", opens=True, order=1, note="The body is repeated for each step.")
+def unroll_loop(s: Site) -> list[Tensor]:
+    """Unrolls a Loop with a constant number of steps."""
+    (limit, condition), body = s.inputs(2), s.attrs["body"]
+    need(limit is not None and _never_stops(s, body, condition), "it may stop early")
+    steps, state = s.known(limit).item(), list(s.node.inputs[2:])
+    need(0 < steps * max(len(body.node), 1) <= _MOST_NODES, f"it has {steps:,} steps")
+    true, scanned = s.constant(True), []
+    for step in range(steps):
+        results = splice(s, body, [s.constant(step, np.int64), true, *state])[1:]
+        state = results[: len(state)]
+        scanned.append([s.Unsqueeze(x, [0]) for x in results[len(state) :]])
+    return [*state, *(s.Concat(*column, axis=0) for column in zip(*scanned, strict=True))]
+
+
+def _never_stops(s: Site, body: GraphProto, condition: Tensor | None) -> bool:
+    if condition is not None and not s.known(condition).all():
+        return False
+    name = body.output[0].name
+    for node in reversed(body.node):
+        if name in node.output and (node.op_type == "Identity" or node.op_type == "Cast"):
+            name = node.input[0]
+    facts = s.scope.facts.around(body.node[0].name) if body.node else None
+    value = facts.value(name) if facts else None
+    return name == body.input[1].name or (value is not None and bool(value.all()))
+
+
+@rewrite("Loop")
+def sequence_as_scan_output(s: Site) -> None:
+    """Collects what a Loop appends to a sequence as one of its scan outputs."""
+    node, body = s.node, GraphProto()
+    body.CopyFrom(s.attrs["body"])
+    i = next((i for i, x in enumerate(node.inputs[2:]) if s.maker(x, "SequenceEmpty")), None)
+    if i is None:
+        raise Declined
+    state, last = body.input[2 + i].name, body.output[1 + i].name
+    users = [each for each in body.node if {state, last}.intersection(walk.reads(each)) or last in each.output]
+    need(
+        len(users) == 1 and users[0].op_type == "SequenceInsert" and len(users[0].input) == 2,
+        "it does more than append",
+    )
+    joins = list(node.outputs[i].outputs)
+    need(all(join.op == "ConcatFromSequence" for join in joins), "its sequence is read item by item")
+    append = users[0]
+    append.op_type = "Identity"
+    del append.input[0], body.input[2 + i]
+    body.output.add(name=last, type=body.output[1 + i].type.sequence_type.elem_type)
+    del body.output[1 + i], body.value_info[:]
+    rank = len(infer.dims(facts.type(append.input[0]) if (facts := s.scope.facts.around(append.name)) else None) or ())
+    *others, stack = s.clone(node, [x for k, x in enumerate(node.inputs) if k != 2 + i], body=body)
+    s.replace(node, *others[:i], None, *others[i:])
+    for join in joins:
+        need(rank or (join.attrs.get("new_axis") and not join.attrs["axis"]), "the rank of its items is unknown")
+        axis = join.attrs["axis"] % (rank + join.attrs.get("new_axis", 0))
+        moved = s.Transpose(stack, perm=[*range(1, axis + 1), 0, *range(axis + 1, rank + 1)]) if axis else stack
+        if not join.attrs.get("new_axis"):
+            moved = s.Reshape(
+                moved, s.Concat([0] * axis + [-1], s.Slice(s.Shape(moved), [axis + 2], [rank + 1]), axis=0)
+            )
+        s.replace(join, moved)

@@ -1,0 +1,120 @@
+"""Masking by NonZero, as PyTorch exports x[mask] = f(x[mask]).
+
+Every position gets a row, so that no size depends on data. A position outside the mask repeats the first selected one:
+its row then holds values that the model would have met anyway, and Where drops it at the end.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxtrt_debug.fixes.rewrite import Node, Tensor, need, rewrite
+from onnxtrt_debug.fixes.rows import Rows, axes_of, through
+from onnxtrt_debug.fixes.site import Site
+
+
+@dataclass
+class _Selection:
+    mask: Tensor
+    flat: Tensor  # the mask, as a vector
+    indices: Tensor  # in place of NonZero's result
+
+
+@rewrite("NonZero", note="The masked computation runs on every position.")
+def mask_as_where(s: Site) -> None:
+    """Computes on all positions and keeps the selected ones with Where."""
+    tags: dict[str, Rows] = {}
+    twins: dict[str, Tensor] = {}
+    selections: dict[str, _Selection] = {}
+    root = _root(s, s.node.inputs[0])
+    nodes = [node for node in s.graph.nodes if node.outputs]
+    for node in s.in_order({id(node) for node in nodes}):
+        if node.op == "NonZero" and _root(s, node.inputs[0]) is root and node.inputs[0].name not in tags:
+            name = node.outputs[0].name
+            selections[name] = _select(s, node.inputs[0])
+            tags[name], twins[name] = Rows(root.name, 1), selections[name].indices
+            s.replace(node, None)
+        elif any(x.name in tags for x in node.inputs):
+            inputs = [twins.get(x.name, x) for x in node.inputs]
+            if (result := _ending(s, node, inputs, tags, selections)) is not None:
+                s.replace(node, result)
+                continue
+            tag: Rows | None = Rows(root.name, 0)
+            if not _is_trimming(node, tags):
+                tag, results = through(s, node, tags), s.clone(node, inputs)
+            elif node.inputs[0].name in tags:
+                results = inputs[:1]
+            else:
+                results = [_dealt(s, node, selections)]
+            for old, new in zip(node.outputs, results, strict=True) if tag else ():
+                need(not s.escapes(old), f"the size of '{old.name}' depends on the data")
+                assert tag is not None
+                tags[old.name], twins[old.name] = tag, new
+            s.replace(node, *([] if tag else results))
+
+
+def _root(s: Site, mask: Tensor) -> Tensor:
+    while node := s.maker(mask, "Expand", "Identity"):
+        mask = node.inputs[0]
+    return mask
+
+
+def _select(s: Site, mask: Tensor) -> _Selection:
+    sizes = s.sizes(mask)
+    need(sizes, "its mask is a scalar")
+    mask = s.cast(mask, np.bool_)
+    flat = s.reshape(mask, [-1])
+    places = s.iota(s.product(sizes))
+    total = s.shape([s.product(sizes)])
+    places = s.Where(flat, places, s.Mod(s.ReduceMin(s.Where(flat, places, total)), total))
+    strides, bounds = (
+        s.Unsqueeze(s.shape(each), [1]) for each in ([s.product(sizes[i + 1 :]) for i in range(len(sizes))], sizes)
+    )
+    return _Selection(mask, flat, s.Mod(s.Div(s.Unsqueeze(places, [0]), strides), bounds))
+
+
+def _is_trimming(node: Node, tags: dict[str, Rows]) -> bool:
+    """Whether the node is the Slice of masked_scatter, which cuts the updates to the number of selected positions."""
+    readers = node.outputs[0].outputs
+    scattered = all(reader.op == "ScatterND" and reader.inputs[2] is node.outputs[0] for reader in readers)
+    return node.op == "Slice" and scattered and [x.name in tags for x in node.inputs[1:3]] == [False, True]
+
+
+def _dealt(s: Site, trim: Node, selections: dict[str, _Selection]) -> Tensor:
+    """A source's values, handed to the selected positions in order."""
+    flip = s.maker(trim.outputs[0].outputs[0].inputs[1], "Transpose")
+    need(flip and flip.inputs[0].name in selections and not s.known(trim.inputs[1]).any())
+    turn = s.CumSum(s.cast(selections[flip.inputs[0].name].flat, np.int32), 0)
+    padded = s.Concat(s.constant([0], s.dtype(trim.inputs[0])), trim.inputs[0], axis=0)  # for those before the first
+    return s.Gather(padded, turn)
+
+
+def _ending(
+    s: Site, node: Node, inputs: list[Tensor], tags: dict[str, Rows], selections: dict[str, _Selection]
+) -> Tensor | None:
+    """The result of a node after which the number of rows no longer shows."""
+    given, first = [tags.get(x.name) for x in node.inputs], next(iter(selections.values()))
+    if node.op == "ScatterND" and not given[0] and given[1] and given[1].axis is not None and not given[1].numbered:
+        need(node.attrs.get("reduction", "none") == "none" and given[2], f"{node.name} scatters other values than rows")
+        flip = s.maker(node.inputs[1], "Transpose")
+        if flip and (own := selections.get(flip.inputs[0].name)):
+            spare = list(range(s.rank(own.mask), s.rank(inputs[0])))
+            mask = s.Unsqueeze(own.mask, spare) if spare else own.mask
+            return s.Where(mask, s.Reshape(inputs[2], s.Shape(inputs[0])), inputs[0])
+        some = s.Greater(s.ReduceMax(s.cast(first.flat, np.int32), keepdims=0), 0)
+        return s.Where(some, s.clone(node, inputs)[0], inputs[0])  # a repeated row writes the same value again
+    rows = given[0]
+    if node.op in ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin") and rows and rows.axis is not None:
+        x, rank = inputs[0], s.rank(node.inputs[0])
+        if rows.axis not in axes_of(s, node, rank):
+            return None
+        need(not rows.numbered and len({id(each.mask) for each in selections.values()}) == 1)
+        need(s.dtype(node.inputs[0]).kind == "f" or node.op == "ReduceSum")
+        mask = s.reshape(first.flat, [-1] + [1] * (rank - 1 - rows.axis))
+        neutral = s.constant({"ReduceMax": -np.inf, "ReduceMin": np.inf}.get(node.op, 0), s.dtype(node.inputs[0]))
+        (result,) = s.clone(node, [s.Where(mask, x, neutral), *inputs[1:]])
+        share = (
+            s.ReduceMean(s.cast(first.flat, s.dtype(node.inputs[0])), keepdims=0) if node.op == "ReduceMean" else None
+        )
+        return result if share is None else s.Div(result, share)
+    return None

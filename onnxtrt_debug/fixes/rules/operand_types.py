@@ -1,0 +1,48 @@
+"""Operands that must share a type and do not, and types that one op lacks."""
+
+import numpy as np
+
+from onnxtrt_debug.fixes.rewrite import Tensor, need, rewrite
+from onnxtrt_debug.fixes.site import Site
+from onnxtrt_debug.graph import infer, ops
+
+_LOW = ("float16", "bfloat16")
+
+
+@rewrite(
+    *[
+        "Add",
+        "Clip",
+        "Concat",
+        "Conv",
+        "Div",
+        "Gemm",
+        "LayerNormalization",
+        "MatMul",
+        "Max",
+        "Min",
+        "Mul",
+        "Pow",
+        "PRelu",
+        "Sub",
+        "Where",
+    ],
+    order=1,
+)
+def match_operand_types(s: Site) -> list[Tensor]:
+    """Casts float operands to the type of the first computed one."""
+    floats = [x for x in s.node.inputs if x.name and "float" in s.dtype(x).name]
+    need(len({s.dtype(x) for x in floats}) > 1)
+    dtype = s.dtype(next((x for x in floats if s.value(x) is None), floats[0]))
+    return s.clone(s.node, [s.cast(x, dtype) if x in floats else x for x in s.node.inputs])
+
+
+@rewrite(order=6)
+def compute_in_float32(s: Site) -> list[Tensor]:
+    """Computes a half-precision node in float32."""
+    node = s.node
+    need(not node.domain and node.op not in ("Cast", "CastLike", "BitCast", "If", "Loop", "Scan", *ops.QUANTIZERS))
+    low = [x for x in node.inputs if x.name and infer.elem(s.type(x)) and s.dtype(x).name in _LOW]
+    need(low)
+    results = s.clone(node, [s.cast(x, np.float32) if x in low else x for x in node.inputs])
+    return [s.cast(new, s.dtype(old)) if old.name else None for old, new in zip(node.outputs, results, strict=True)]

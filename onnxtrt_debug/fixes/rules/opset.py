@@ -1,0 +1,27 @@
+"""Old opsets hold forms that TensorRT has dropped, and lack ops that rewrites need."""
+
+from onnx import ModelProto, version_converter
+
+from onnxtrt_debug.fixes.rewrite import Declined, need, rewrite
+from onnxtrt_debug.fixes.site import Site
+
+_TARGET = 13
+
+
+@rewrite(opens=True, order=9)
+def convert_opset(s: Site) -> None:
+    """Converts a model of an old opset to opset 13."""
+    need(s.opset < _TARGET and not s.scope.facts.graph.functions)
+    s.whole = _converted
+
+
+def _converted(model: ModelProto) -> ModelProto:
+    try:
+        converted = version_converter.convert_version(model, _TARGET)
+    except Exception as error:  # its exception types share no base
+        raise Declined(f"ONNX cannot convert the model: {error}") from error
+    for side in ("input", "output"):  # its shape inference fills them in
+        declared = {value.name: value.type for value in getattr(model.graph, side)}
+        for value in getattr(converted.graph, side):
+            value.type.CopyFrom(declared.get(value.name, value.type))
+    return converted

@@ -1,0 +1,110 @@
+"""Resize modes that TensorRT refuses."""
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+from onnxtrt_debug.fixes.rewrite import Declined, Tensor, need, rewrite
+from onnxtrt_debug.fixes.site import Site
+from onnxtrt_debug.graph import infer
+from onnxtrt_debug.graph.runtime import CannotRun, Session
+from onnxtrt_debug.graph.weights import Array
+
+_MOST = 4096  # the longest axis that becomes a matrix
+
+
+@rewrite("Resize")
+def resize_all_axes(s: Site) -> list[Tensor]:
+    """Gives scales or sizes for every axis, so that neither 'axes' nor an aspect policy is needed."""
+    policy = s.attrs.get("keep_aspect_ratio_policy", "stretch")
+    x, roi, scales, sizes = s.inputs(4)
+    need("axes" in s.attrs and policy == "stretch" and not _crops(s))
+    rank = s.rank(x)
+    axes = [axis % rank for axis in s.attrs["axes"]]
+    picks = [rank + axes.index(i) if i in axes else i for i in range(rank)]
+    if sizes is None:
+        scales = s.constant(np.concatenate([np.ones(rank, np.float32), s.known(scales)])[picks])
+    else:
+        sizes = s.Gather(s.Concat(s.Shape(x), sizes, axis=0), picks)
+    return s.clone(s.node, [x, roi, scales, sizes][: 3 if sizes is None else 4], axes=None)
+
+
+@rewrite("Resize")
+def resize_nearest(s: Site) -> list[Tensor]:
+    """Enlarges by whole factors in the plain asymmetric mode, which picks the same pixels."""
+    mode = (s.attrs.get(name) for name in ("coordinate_transformation_mode", "nearest_mode"))
+    need(s.attrs.get("mode", "nearest") == "nearest" and tuple(mode) == ("tf_half_pixel_for_nn", "floor"))
+    scales = s.value(s.inputs(3)[2])
+    need(scales is not None and scales.size and not (scales % 1).any())
+    return s.clone(s.node, s.node.inputs, coordinate_transformation_mode="asymmetric")
+
+
+@rewrite("Resize", order=1)
+def resize_by_matrices(s: Site) -> Tensor:
+    """Resizes one axis at a time, by a Gather or MatMul with the weights that onnxruntime uses."""
+    x, *given = s.inputs(4)
+    need(s.opset >= 11 and s.dtype(x).kind == "f")
+    rank = s.rank(x)
+    axes = [axis % rank for axis in s.attrs.get("axes", range(rank))]
+    roi, scales, sizes = (None if t is None or s.dims(t) == [0] else s.value(t) for t in given)
+    roi = s.known(given[0]).reshape(2, -1) if _crops(s) else None
+    if scales is None and sizes is None:
+        sizes = np.array([s.dims(s.node.outputs[0])[axis] or -1 for axis in axes])
+        need(given[2] is not None and _keeps_dynamic_sizes(s, x, axes), "its scales or sizes are not constant")
+    policy, result, inside = s.attrs.get("keep_aspect_ratio_policy", "stretch"), x, np.ones([1] * rank, bool)
+    if policy != "stretch" and sizes is not None:
+        before = np.array(s.fixed(x, axes), np.float32)
+        ratio = (min if policy == "not_larger" else max)(sizes.astype(np.float32) / before)
+        need(not s.attrs.get("antialias") and s.attrs.get("mode", "nearest") == "nearest", "it keeps the aspect ratio")
+        sizes = np.floor(ratio * before + 0.5).astype(np.int64)
+    for i, axis in enumerate(axes):
+        same = scales[i] == 1 if scales is not None else sizes is not None and sizes[i] in (-1, s.dims(x)[axis])
+        if same and (roi is None or roi[:, i].tolist() == [0, 1]):
+            continue
+        length = s.fixed(x, [axis])[0]
+        need(length <= _MOST, f"an axis of {length:,} is too long")
+        matrix = _weights(s, length, *(None if v is None else v[..., i] for v in (roi, scales, sizes)))
+        inside = inside & matrix.any(0).reshape([-1] + [1] * (rank - 1 - axis))
+        if np.isin(matrix, (0, 1)).all():
+            result = s.Gather(result, matrix.argmax(0), axis=axis)
+        else:
+            perm = [*range(axis), *range(axis + 1, rank), axis]
+            product = s.MatMul(s.Transpose(result, perm=perm), matrix.astype(s.dtype(x)))
+            result = s.Transpose(product, perm=np.argsort(perm).tolist())
+    return result if inside.all() else s.Where(inside, result, s.attrs.get("extrapolation_value", 0.0))
+
+
+def _crops(s: Site) -> bool:
+    return bool(s.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize")
+
+
+def _keeps_dynamic_sizes(s: Site, x: Tensor, axes: list[int]) -> bool:
+    """Whether inference proves each size of the result fixed, or the same as the input's."""
+    before, after = (infer.dims(s.type(t)) or [] for t in (x, s.node.outputs[0]))
+    return all(isinstance(after[i], int) or (after[i] is not None and after[i] == before[i]) for i in axes)
+
+
+def _weights(s: Site, length: int, roi: Array | None, scale: Array | None, size: Array | None) -> Array:
+    """Resizing is linear, so resizing the rows of an identity matrix gives its weights."""
+    given = {
+        "x": np.eye(length, dtype=np.float32).reshape(1, length, 1, length),
+        "roi": np.array([] if roi is None else [0, 0, 0, roi[0], 1, 1, 1, roi[1]], np.float32),
+        "scales": np.array([] if scale is None else [1, 1, 1, scale], np.float32),
+        **({} if size is None else {"sizes": np.array([1, length, 1, size], np.int64)}),
+    }
+    own = ("axes", "keep_aspect_ratio_policy", "extrapolation_value")
+    node = helper.make_node("Resize", list(given), ["y"], **{k: v for k, v in s.attrs.items() if k not in own})
+    stored = [numpy_helper.from_array(value, name) for name, value in given.items()]
+    graph = helper.make_graph([node], "probe", [], [helper.make_empty_tensor_value_info("y")], stored)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", min(s.opset, 19))])
+    try:
+        matrix: Array = Session(model, s.scope.facts.graph.folder).run({})["y"][0, :, 0]
+    except CannotRun as error:
+        raise Declined(f"onnxruntime refuses the mode: {error}") from error
+    return matrix
+
+
+@rewrite("Resize", approximate=True, order=8)
+def resize_without_antialias(s: Site) -> list[Tensor]:
+    """Resizes with no antialiasing filter."""
+    need(s.attrs.get("antialias"))
+    return s.clone(s.node, s.node.inputs, antialias=None)

@@ -1,0 +1,146 @@
+"""Rewrites the culprits of a model, and proves that the result builds and computes the same."""
+
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from onnxtrt_debug.backends.settings import Config
+from onnxtrt_debug.errors import InputError
+from onnxtrt_debug.fixes.catalogue import catalogue
+from onnxtrt_debug.fixes.proof import Broken, compare_models
+from onnxtrt_debug.fixes.rewrite import Rewrite
+from onnxtrt_debug.graph import infer, weights
+from onnxtrt_debug.graph.index import Graph
+from onnxtrt_debug.graph.load import check_output
+from onnxtrt_debug.graph.runtime import CannotRun
+from onnxtrt_debug.options import Options
+from onnxtrt_debug.pipeline.fix_bench import Bench
+from onnxtrt_debug.pipeline.fix_result import Applied, FixResult, IoChange, Refused, Status
+from onnxtrt_debug.pipeline.fix_search import Draft, Search
+from onnxtrt_debug.pipeline.job import Listener, new_workers, running
+from onnxtrt_debug.pipeline.loaded import Loaded
+from onnxtrt_debug.report import Parity, Report
+
+
+def fix(
+    model: str | Path,
+    output: str | Path,
+    options: Options | None = None,
+    listener: Listener | None = None,
+    *,
+    allow_approximate: bool = False,
+    allow_io_change: bool = False,
+    rewrites: Sequence[str | Path | Rewrite] = (),
+    apply: Collection[str] = (),
+) -> FixResult:
+    """Writes the model with its culprits rewritten, as far as TensorRT and onnxruntime agree.
+
+    `rewrites` holds your own, or Python files that define them. `apply` names rewrites for every node that they fit,
+    culprit or not.
+    """
+    options, output = options or Options(), Path(output)
+    known = catalogue(rewrites)
+    if unknown := sorted(set(apply).difference(each.name for each in known)):
+        names = ", ".join(sorted(each.name for each in known))
+        raise InputError(f"--apply: there is no rewrite '{unknown[0]}'. Choose from: {names}.")
+    if options.until in ("plan", "parse") or options.check or options.fallback_op or options.fallback_node:
+        raise InputError("fix builds the whole model in TensorRT: it takes no check, no fallback and no earlier stage.")
+    config = Config(options)
+    loaded = Loaded.open(model, options, config.shapes)
+    check_output(output, Path(model), loaded.graph)
+    try:
+        with (
+            tempfile.TemporaryDirectory(prefix=".onnxtrt-debug-", dir=output.parent) as scratch,
+            new_workers(options, Path(scratch)) as workers,
+            running(options, config, loaded, loaded.new_report("fix"), workers, listener) as job,
+        ):
+            job.start_tensorrt()
+            job.check_options()
+            return fix_on(Search(Bench(job), known, allow_approximate, allow_io_change), output, apply)
+    except OSError as error:
+        raise InputError(f"Cannot write {output}: {error.strerror}. Choose another path with -o.") from error
+
+
+def fix_on(search: Search, output: Path, forced: Collection[str] = ()) -> FixResult:
+    bench = search.bench
+    draft = search.run(forced)
+    report, own, graph = draft.report, bench.job.report, draft.loaded.graph
+    assert report is not None
+    check = _end_to_end(bench, draft)
+    status = _status(draft, report, check)
+    if status != "differs":
+        bench.job.say("writing the model")
+        weights.save(graph.model, graph.folder, output)
+    engines = [segment for segment in report.segments if segment.target == "tensorrt"]
+    blamed = {name for finding in report.findings for node in finding.nodes for name in (node.name, *node.inner)}
+    reasons = {**search.declined, **search.refused}
+    shown = {"shape-defaulted", "unverified", "fix-breaks", "backend-fallback"}
+    return FixResult(
+        model=own.model.name,
+        output=None if status == "differs" else str(output),
+        status=status,
+        backend=own.backend,
+        stages=report.stages,
+        profile=draft.loaded.sampler.profile,
+        engines=len(engines) if all(segment.engine for segment in engines) else 0,
+        rewrites=_merged(draft.steps),
+        io_changes=list(_io_changes(bench.original.graph, graph)),
+        check=check,
+        remaining=[replace(finding, reproducer=None, log=None, inputs=None) for finding in report.findings],
+        refused=[
+            Refused(rewrite, node, why)
+            for (rewrite, node), why in reasons.items()
+            if node in blamed or rewrite in forced
+        ],
+        warnings=[a for a in own.warnings if a.id in shown] + ([] if report.complete else report.warnings),
+    )
+
+
+def _end_to_end(bench: Bench, draft: Draft) -> Parity | None:
+    if not draft.steps:
+        return None
+    bench.job.say("comparing the result with the original")
+    try:
+        return compare_models(bench.original.graph, draft.loaded.graph, bench.samples())
+    except CannotRun as error:
+        bench.job.report.warn(
+            "unverified", f"onnxruntime cannot run the original, so the result is unverified: {error}"
+        )
+        return None
+    except Broken as error:
+        bench.job.report.warn("fix-breaks", f"onnxruntime runs the original and not the result: {error}")
+        return Parity(False, 0, [])
+
+
+def _status(draft: Draft, report: Report, check: Parity | None) -> Status:
+    if check and not check.passed:
+        comparable = check.outputs and all(d.shape == d.expected_shape and not d.nan + d.inf for d in check.outputs)
+        if not (comparable and any(step.verdict == "approximate" for step in draft.steps)):
+            return "differs"
+    if report.findings:
+        return "partial"
+    if not report.complete or [bool(segment.engine) for segment in report.segments] != [True]:
+        return "inconclusive"
+    return "healthy" if not draft.steps else "fixed" if check else "unverified"
+
+
+def _merged(steps: list[Applied]) -> list[Applied]:
+    """One entry for each rewrite and verdict."""
+    merged: dict[tuple[str, str], Applied] = {}
+    for step in steps:
+        if (first := merged.get(key := (step.rewrite, step.verdict))) is None:
+            merged[key] = replace(step, nodes=list(step.nodes))
+            continue
+        first.nodes += step.nodes
+        first.error, first.samples = max(first.error, step.error), min(first.samples, step.samples)
+        first.bytes_added += step.bytes_added
+        first.nodes_added += step.nodes_added
+    return list(merged.values())
+
+
+def _io_changes(old: Graph, new: Graph) -> Iterator[IoChange]:
+    now = {**new.inputs, **new.outputs}
+    for name, value in {**old.inputs, **old.outputs}.items():
+        if (before := infer.spell(value.type)) != (after := infer.spell(now[name].type)):
+            yield IoChange(name, before, after)

@@ -1,0 +1,67 @@
+"""The workbench of `fix`: drafts of one model that share its weights on disk, and the bisection of each."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from onnx import ModelProto
+
+from onnxtrt_debug.backends.oracle import OutOfTime
+from onnxtrt_debug.fixes.proof import fitted
+from onnxtrt_debug.fixes.surgery import name_nodes
+from onnxtrt_debug.graph.load import share_weights
+from onnxtrt_debug.graph.runtime import Values
+from onnxtrt_debug.options import Until
+from onnxtrt_debug.pipeline.bisect import with_tensorrt
+from onnxtrt_debug.pipeline.folder import WEIGHTS
+from onnxtrt_debug.pipeline.job import Job
+from onnxtrt_debug.pipeline.loaded import Loaded
+from onnxtrt_debug.report import Report
+from onnxtrt_debug.search.locate import Flaky
+from onnxtrt_debug.search.partition import Split
+
+
+class Bench:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self._numbers = itertools.count()
+        job.loaded.sampler.settle()
+        job.loaded.note_profile(job.report)
+        share_weights(job.loaded.graph, job.folder.file(WEIGHTS))
+        model = ModelProto()
+        model.CopyFrom(job.loaded.graph.model)
+        name_nodes(model)
+        self.original = job.loaded if model == job.loaded.graph.model else self.open(model)
+
+    def samples(self) -> Iterator[Values]:
+        return self.job.loaded.sampler.samples(self.job.options.samples)
+
+    def open(self, model: ModelProto) -> Loaded:
+        """A draft, with the profile that the original settled on."""
+        job, first = self.job, self.job.loaded.sampler
+        path = job.loaded.graph.folder / f"draft-{next(self._numbers)}.pb"
+        path.write_bytes(model.SerializeToString())
+        options = replace(job.options, inputs=None)
+        loaded = Loaded.open(path, options, {}, first.profile)
+        loaded.sampler.reopen_defaults(first.defaulted)
+        loaded.sampler.saved = [fitted(loaded.graph, sample) for sample in first.saved]
+        path.unlink()
+        return loaded
+
+    def bisect(self, loaded: Loaded, until: Until | None) -> Report:
+        report = Report(replace(self.job.report.model), backend=self.job.report.backend)
+        options = replace(self.job.options, until=until)
+        job = Job(options, self.job.config, loaded, report, self.job.folder, self.job.workers, self._step)
+        job.memory = self.job.memory
+        try:
+            with_tensorrt(job, Split(loaded.graph, loaded.edges, {}))
+        except OutOfTime:
+            job.doubt("time-budget", "The time budget ended first: there may be more to fix.")
+        except Flaky as error:
+            job.doubt("flaky", f"The parser failed and then passed on the same model: {error}")
+        report.complete = not job.doubts and "incomplete" not in report.stages.values()
+        return report
+
+    def _step(self, event: object) -> None:
+        if isinstance(event, str):
+            self.job.say(event)

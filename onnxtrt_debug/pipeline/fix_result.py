@@ -1,0 +1,67 @@
+"""What `fix` did, as plain data. Its JSON is these classes, field for field."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Literal
+
+from onnxtrt_debug.report import SCHEMA, Advice, Backend, Finding, Parity, Profile
+
+Status = Literal["fixed", "healthy", "unverified", "partial", "differs", "inconclusive"]
+_EXIT_CODES = {"fixed": 0, "healthy": 0, "partial": 1, "differs": 1, "unverified": 3, "inconclusive": 3}
+
+
+@dataclass
+class Applied:
+    """One rewrite, on one or more nodes."""
+
+    rewrite: str
+    summary: str
+    nodes: list[str]
+    verdict: Literal["exact", "approximate", "unverified"]
+    error: float  # the largest difference that onnxruntime showed, over the reference's peak
+    samples: int
+    bytes_added: int
+    nodes_added: int
+    note: str = ""  # what it costs, or why it is unverified
+
+
+@dataclass
+class Refused:
+    """A rewrite that was meant for a remaining culprit, and why it was not kept."""
+
+    rewrite: str
+    node: str
+    reason: str
+
+
+@dataclass
+class IoChange:
+    name: str
+    before: str
+    after: str
+
+
+@dataclass
+class FixResult:
+    """What `fix` wrote, what it rewrote, and what remains."""
+
+    model: str
+    output: str | None  # None where the result differs from the original, and was not written
+    status: Status
+    backend: Backend | None
+    stages: dict[str, str]  # of the written model
+    profile: Profile
+    engines: int  # how many the written model needs; 0 where that is not known
+    rewrites: list[Applied] = field(default_factory=list)
+    io_changes: list[IoChange] = field(default_factory=list)
+    check: Parity | None = None  # the written model against the original, both in onnxruntime
+    remaining: list[Finding] = field(default_factory=list)  # by the names of the written model
+    refused: list[Refused] = field(default_factory=list)
+    warnings: list[Advice] = field(default_factory=list)
+
+    @property
+    def exit_code(self) -> int:
+        return _EXIT_CODES[self.status]
+
+    def to_json(self) -> str:
+        return json.dumps({"schema": SCHEMA, **asdict(self)}, indent=1, allow_nan=False)

@@ -1,0 +1,176 @@
+"""Bisects, rewrites the culprits, and repeats.
+
+onnxruntime judges a rewrite at once. TensorRT judges it in the next bisection: a new node that it refuses is a culprit
+like any other, and if nothing cures that one, the rewrite that made it is taken back and the next is tried.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+
+from onnxtrt_debug.errors import InputError
+from onnxtrt_debug.fixes import surgery
+from onnxtrt_debug.fixes.facts import Facts
+from onnxtrt_debug.fixes.proof import Broken, compare_changes
+from onnxtrt_debug.fixes.rewrite import Rewrite
+from onnxtrt_debug.fixes.targets import Culprit, culprits
+from onnxtrt_debug.graph import ops, walk, weights
+from onnxtrt_debug.graph.index import Graph
+from onnxtrt_debug.graph.runtime import CannotRun
+from onnxtrt_debug.parity.compare import in_words
+from onnxtrt_debug.pipeline.fix_bench import Bench
+from onnxtrt_debug.pipeline.fix_result import Applied
+from onnxtrt_debug.pipeline.loaded import Loaded
+from onnxtrt_debug.report import Report
+from onnxtrt_debug.text import count
+
+_DEEPEST = 8  # rewrites of the results of rewrites
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The rewrite that made a node."""
+
+    step: int
+    rewrite: Rewrite
+    node: str
+    depth: int
+
+
+@dataclass
+class Draft:
+    loaded: Loaded
+    steps: list[Applied] = field(default_factory=list)
+    origins: dict[str, Origin] = field(default_factory=dict)
+    report: Report | None = None
+
+    def ops(self) -> dict[str, str]:
+        return {node.name: ops.op_of(node) for node in walk.nested(self.loaded.graph.nodes)}
+
+
+@dataclass
+class Search:
+    bench: Bench
+    rewrites: Sequence[Rewrite]
+    approximate: bool
+    change_io: bool
+    refused: dict[tuple[str, str], str] = field(default_factory=dict)  # by rewrite and node; these are not tried again
+    declined: dict[tuple[str, str], str] = field(default_factory=dict)  # these may fit once a neighbour has changed
+
+    def run(self, forced: Collection[str]) -> Draft:
+        history = [Draft(self.bench.original)]
+        while True:
+            draft = history[-1]
+            if len(history) == 1 and (asked := self._force(draft, forced)) is not draft:
+                history.append(draft := asked)
+            report = draft.report = draft.report or self.bench.bisect(draft.loaded, "parse")
+            if any(advice.id == "time-budget" for advice in report.warnings):
+                return draft
+            if (better := self._round(draft, report)) is not draft:
+                history.append(better)
+            elif (step := self._take_back(draft, report)) is not None:
+                history = [earlier for earlier in history if len(earlier.steps) <= step]
+            elif "build" not in report.stages or report.stages["build"] == "skipped":
+                draft.report = self.bench.bisect(draft.loaded, self.bench.job.options.until)
+                if draft.report.stages.get("build") == "skipped":
+                    return draft
+            else:
+                return draft
+
+    def _force(self, draft: Draft, names: Collection[str]) -> Draft:
+        for rewrite in self.rewrites:
+            if rewrite.name in names:
+                draft = self._try(draft, rewrite, list(draft.ops()))
+        return draft
+
+    def _round(self, draft: Draft, report: Report) -> Draft:
+        """Rewrites each culprit once: itself if possible, and only otherwise the nodes around or within it."""
+        left = [culprit for finding in report.findings for culprit in culprits(draft.loaded.graph, finding)]
+        start = draft
+        for reach in ("own", "around", "within"):
+            for rewrite in self.rewrites if left else ():
+                if reach != "within" or rewrite.ops:
+                    before = draft
+                    draft = self._try(draft, rewrite, [name for each in left for name in getattr(each, reach)])
+                    left = left if draft is before else self._untouched(left, draft, reach)
+            if draft is not start:
+                break
+        return draft
+
+    def _untouched(self, left: list[Culprit], draft: Draft, reach: str) -> list[Culprit]:
+        present, done = draft.ops(), set(draft.steps[-1].nodes)
+        return [c for c in left if all(name in present for name in c.own) and done.isdisjoint(getattr(c, reach))]
+
+    def _try(self, draft: Draft, rewrite: Rewrite, names: list[str]) -> Draft:
+        """The draft with those of the nodes rewritten for which onnxruntime agrees."""
+        kinds = draft.ops() if names else {}
+        names = [
+            name
+            for name in dict.fromkeys(names)
+            if name in kinds and rewrite.fits(kinds[name]) and (rewrite.name, name) not in self.refused
+            if name not in draft.origins or draft.origins[name].depth < _DEEPEST
+        ]
+        if not names:
+            return draft
+        edit = surgery.apply(rewrite, Facts(draft.loaded.edges), set(names), self.change_io)
+        self.declined.update(((rewrite.name, name), why) for name, why in edit.declined.items() if why)
+        if not (done := list(edit.made)):
+            return draft
+        if rewrite.approximate and not self.approximate:
+            self.refused.update(((rewrite.name, name), "it needs --allow-approximate") for name in done)
+            return draft
+        self.bench.job.say(f"rewriting {count(len(done), 'node')}: {rewrite.name}")
+        try:
+            loaded = self.bench.open(edit.model)
+            step = self._judge(rewrite, done, draft.loaded.graph, loaded.graph)
+        except (Broken, InputError) as error:
+            if len(done) == 1:
+                self.refused[rewrite.name, done[0]] = " ".join(str(error).split())
+                return draft
+            return self._try(self._try(draft, rewrite, done[: len(done) // 2]), rewrite, done[len(done) // 2 :])
+        origins = dict(draft.origins)
+        for name, made in edit.made.items():
+            depth = draft.origins[name].depth + 1 if name in draft.origins else 1
+            origins.update(dict.fromkeys(made, Origin(len(draft.steps), rewrite, name, depth)))
+        return Draft(loaded, [*draft.steps, step], origins)
+
+    def _judge(self, rewrite: Rewrite, names: list[str], old: Graph, new: Graph) -> Applied:
+        added = [after - before for before, after in zip(_size(old), _size(new), strict=True)]
+        step = Applied(rewrite.name, rewrite.summary, names, "exact", 0.0, 0, added[0], added[1], rewrite.note)
+        try:
+            parity = compare_changes(old, new, self.bench.samples())
+        except CannotRun as error:
+            return replace(step, verdict="unverified", note=f"onnxruntime cannot run the original: {error}")
+        for found in parity.outputs:
+            close = rewrite.approximate and found.shape == found.expected_shape and not found.nan + found.inf
+            if found.status == "mismatch" and not close:
+                raise Broken(in_words(found))
+        worst = max((found.max_rel for found in parity.outputs), default=0.0)
+        return replace(
+            step, verdict="approximate" if rewrite.approximate else "exact", error=worst, samples=parity.samples
+        )
+
+    def _take_back(self, draft: Draft, report: Report) -> int | None:
+        """Refuses the rewrites whose nodes are culprits that nothing cures. Gives the earliest of their steps."""
+        steps = []
+        for finding in report.findings:
+            for name in (name for culprit in culprits(draft.loaded.graph, finding) for name in culprit.own):
+                origin = draft.origins.get(name)
+                if origin is None or finding.cured_by_cut or (origin.rewrite.opens and _was_of_use(draft, origin)):
+                    continue
+                reason = f"TensorRT refuses the result too ({finding.cause})"
+                why = [text for (_, node), text in self.declined.items() if node == name and "--allow" in text]
+                self.refused[origin.rewrite.name, origin.node] = why[0] if why else reason
+                steps.append(origin.step)
+        return min(steps, default=None)
+
+
+def _was_of_use(draft: Draft, origin: Origin) -> bool:
+    """Whether a later step rewrote a node that this one laid open."""
+    later = (name for step in draft.steps[origin.step + 1 :] for name in step.nodes)
+    return any(draft.origins.get(name) == origin for name in later)
+
+
+def _size(graph: Graph) -> tuple[int, int]:
+    """The bytes and the nodes of a model."""
+    outside = sum(span.length for tensor in walk.every_tensor(graph.model) if (span := weights.span_of(tensor)))
+    return graph.model.ByteSize() + outside, sum(1 for _ in walk.every_node(graph.model))
