@@ -1,6 +1,5 @@
 """Arithmetic on integers of types that TensorRT lacks, done in types that it has."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,19 +20,20 @@ def widened(s: Site, tensor: Tensor, dtype: Any) -> Tensor:
         return s.cast(cast.inputs[0], dtype)
     if not tensor.inputs or s.maker(tensor, "Constant"):
         if (value := s.value(tensor)) is not None:
-            return _stored(s, value, dtype, lambda table: table)
+            return stored(s, value, dtype)
     elif (gather := s.maker(tensor, "Gather")) and (value := s.value(gather.inputs[0])) is not None:
-        return _stored(s, value, dtype, lambda table: s.Gather(table, gather.inputs[1], **gather.attrs))
+        return s.Gather(stored(s, value, dtype), gather.inputs[1], **gather.attrs)
     return s.cast(s.cast(tensor, np.float32) if own == np.uint8 else tensor, dtype)
 
 
-def _stored(s: Site, value: Array, dtype: Any, pick: Callable[[Tensor], Tensor]) -> Tensor:
-    """Large weights of 8 bits or fewer stay one byte each in the file."""
-    if value.dtype.itemsize > 1 or value.size < 1024 or "int" not in value.dtype.name:
-        return pick(s.constant(value.astype(dtype)))
-    if value.dtype != np.uint8:
-        return s.cast(pick(s.constant(value.astype(np.int8))), dtype)
-    return s.Add(s.cast(pick(s.constant((value ^ 128).view(np.int8))), dtype), 128)
+def stored(s: Site, value: Array, dtype: Any) -> Tensor:
+    """Large weights of 8 bits or fewer stay one byte each in the file. TensorRT lets only a dequantizer read them."""
+    if value.dtype.itemsize > 1 or value.size < 1024 or "int" not in value.dtype.name or s.opset < 10:
+        return s.constant(value.astype(dtype))
+    unsigned = value.dtype == np.uint8
+    signed = (value ^ 128).view(np.int8) if unsigned else value.astype(np.int8)
+    values = s.DequantizeLinear(signed, np.float32(1), np.int8(0))
+    return s.cast(s.Add(values, 128) if unsigned else values, dtype)
 
 
 def narrowed(s: Site, tensor: Tensor, dtype: Any) -> Tensor:

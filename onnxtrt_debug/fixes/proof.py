@@ -1,6 +1,6 @@
 """Whether a rewritten model computes what the one before it did, in onnxruntime."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -76,10 +76,11 @@ def compare_models(old: Graph, new: Graph, samples: Iterable[Values]) -> Parity:
 
 def fitted(graph: Graph, sample: Values) -> Values:
     """The sample in the types that the graph's inputs have now."""
-    elems = {name: infer.elem(value.type) for name, value in graph.inputs.items() if name in sample}
-    return {
-        name: sample[name].astype(dtype_of(elem), copy=False) if elem else sample[name] for name, elem in elems.items()
-    }
+    feeds = {name: sample[name] for name in graph.inputs if name in sample}
+    for name, value in feeds.items():
+        if isinstance(value, np.ndarray) and (elem := infer.elem(graph.inputs[name].type)):
+            feeds[name] = value.astype(dtype_of(elem), copy=False)
+    return feeds
 
 
 def _runs(session: Session, graph: Graph, samples: Iterable[Values]) -> Iterable[Values]:
@@ -121,8 +122,8 @@ def _tolerance(model: ModelProto) -> Tolerance:
 
 
 def _is_quantized(model: ModelProto) -> bool:
-    kinds: Sequence[str] = ("QuantizeLinear", "DynamicQuantize", "QLinear", "QGemm", "Round")
-    return any(node.op_type.startswith(tuple(kinds)) for node in walk.every_node(model))
+    kinds = ("QuantizeLinear", "DynamicQuantize", "QLinear", "QGemm", "Round")
+    return any(node.op_type.startswith(kinds) for node in walk.every_node(model))
 
 
 def _difference(name: str, got: Any, want: Any, tolerance: Tolerance, quantized: bool) -> Difference:

@@ -64,8 +64,10 @@ def through(s: Site, node: Node, tags: dict[str, Rows]) -> Rows | None:
     numbered = any(tag.numbered for tag in known)
     if node.op == "ScatterND" and first and not first.numbered:  # PyTorch's x[..., i] = y
         need(all(tag and tag.axis == 0 for tag in given[:2]) and given[1] and given[1].numbered, _mixes(node))
+        need(not (given[2] and given[2].numbered), _mixes(node))
         return first
     need(not numbered or node.op in ("Add", "Cast", "Concat", "Expand", "Reshape", "Unsqueeze"), _mixes(node))
+    need(not numbered or node.op != "Add" or len(carriers) == 1, _mixes(node))
     axis = _axis_after(s, node, carriers, first is not None and first.axis is not None)
     need(axis is not None and not node.domain, _mixes(node))
     return Rows(mask, axis, numbered)

@@ -18,6 +18,12 @@ from onnxtrt_debug.graph import walk, weights
 from onnxtrt_debug.graph.wire import LARGE_TENSOR
 
 
+class _Variable(gs.Variable):  # type: ignore[misc]
+    """Equal only to itself, so that it can stand in a list of sizes beside plain numbers."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+
 class Scope:
     def __init__(self, proto: GraphProto, facts: Facts, taken: set[str], is_main: bool) -> None:
         self.proto, self.facts, self.taken, self.is_main = proto, facts, taken, is_main
@@ -39,7 +45,7 @@ class Scope:
 
     def tensor(self, name: str) -> Tensor:
         if name and name not in self._tensors:
-            self._tensors[name] = gs.Variable(name)
+            self._tensors[name] = _Variable(name)
         return self._tensors[name] if name else gs.Variable.empty()
 
     def store(self, stem: str, values: weights.Array) -> Tensor:

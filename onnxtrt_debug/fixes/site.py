@@ -60,7 +60,9 @@ class Site:
         return self._types.get(tensor.name) or self.scope.facts.type(tensor.name)
 
     def dtype(self, tensor: Tensor) -> np.dtype[Any]:
-        elem = infer.elem(self.scope.facts.proven(tensor.name)) or infer.elem(self.type(tensor))
+        elem = infer.elem(self._types.get(tensor.name) or self.scope.facts.proven(tensor.name)) or infer.elem(
+            self.type(tensor)
+        )
         need(elem, f"the type of '{tensor.name}' is unknown")
         return helper.tensor_dtype_to_np_dtype(elem)
 

@@ -16,6 +16,7 @@ from onnxtrt_debug.graph import ops, walk
 class Edit:
     model: ModelProto
     made: dict[str, list[str]] = field(default_factory=dict)  # for each rewritten node, the names of the new ones
+    along: dict[str, list[str]] = field(default_factory=dict)  # and of the old ones that went with it
     declined: dict[str, str] = field(default_factory=dict)  # for each of the others, why; empty if it is not for them
 
 
@@ -100,6 +101,7 @@ def _run(rewrite: Rewrite, site: Site, edit: Edit) -> None:
     for node in nodes[first:]:
         node.name = node.name or site.scope.fresh(f"{name}/{node.op}")
     made = [inner.name for node in nodes[first:] for inner in walk.nested([site.scope.proto_of(node)])]
+    edit.along[name] = [node.name for node, _ in site.replaced if node is not site.node]
     edit.made[name] = made if site.replaced else [name, *made]
 
 
@@ -111,7 +113,7 @@ def _bind(site: Site, pairs: list[tuple[Tensor, Tensor]], added: list[Node]) -> 
         maker = None if id(new) in moved else site.maker(new)
         if maker is None or id(maker) not in own or new.name in site.scope.captured:
             new = site.Identity(moved.get(id(new), new))
-            maker = site.maker(new)
+            (maker,) = new.inputs
         for node in (maker, *new.outputs):
             side = node.outputs if node is maker else node.inputs
             for i in [i for i, tensor in enumerate(side) if tensor is new]:

@@ -84,7 +84,7 @@ def fix_on(search: Search, output: Path, forced: Collection[str] = ()) -> FixRes
         stages=report.stages,
         profile=draft.loaded.sampler.profile,
         engines=len(engines) if all(segment.engine for segment in engines) else 0,
-        rewrites=_merged(draft.steps),
+        rewrites=_merged([_settled(step, check) for step in draft.steps]),
         io_changes=list(_io_changes(bench.original.graph, graph)),
         check=check,
         remaining=[replace(finding, reproducer=None, log=None, inputs=None) for finding in report.findings],
@@ -123,6 +123,13 @@ def _status(draft: Draft, report: Report, check: Parity | None) -> Status:
     if not report.complete or [bool(segment.engine) for segment in report.segments] != [True]:
         return "inconclusive"
     return "healthy" if not draft.steps else "fixed" if check else "unverified"
+
+
+def _settled(step: Applied, check: Parity | None) -> Applied:
+    """A step that could not be run by itself is vouched for by the whole model."""
+    if step.verdict != "unverified" or not (check and check.passed):
+        return step
+    return replace(step, verdict="exact", samples=check.samples, note="It was compared only within the whole model.")
 
 
 def _merged(steps: list[Applied]) -> list[Applied]:

@@ -37,7 +37,7 @@ class Bench:
         return self.job.loaded.sampler.samples(self.job.options.samples)
 
     def open(self, model: ModelProto) -> Loaded:
-        """A draft, with the profile that the original settled on."""
+        """A draft, with the profile that the original settled on. Its file stays: later drafts point into it."""
         job, first = self.job, self.job.loaded.sampler
         path = job.loaded.graph.folder / f"draft-{next(self._numbers)}.pb"
         path.write_bytes(model.SerializeToString())
@@ -45,7 +45,6 @@ class Bench:
         loaded = Loaded.open(path, options, {}, first.profile)
         loaded.sampler.reopen_defaults(first.defaulted)
         loaded.sampler.saved = [fitted(loaded.graph, sample) for sample in first.saved]
-        path.unlink()
         return loaded
 
     def bisect(self, loaded: Loaded, until: Until | None) -> Report:

@@ -32,7 +32,7 @@ class Origin:
 
     step: int
     rewrite: Rewrite
-    node: str
+    nodes: tuple[str, ...]  # the culprit, and those that were rewritten with it
     depth: int
 
 
@@ -121,7 +121,8 @@ class Search:
         self.bench.job.say(f"rewriting {count(len(done), 'node')}: {rewrite.name}")
         try:
             loaded = self.bench.open(edit.model)
-            step = self._judge(rewrite, done, draft.loaded.graph, loaded.graph)
+            gone = {other for name in done for other in (name, *edit.along[name])}
+            step = self._judge(rewrite, [name for name in names if name in gone], draft.loaded.graph, loaded.graph)
         except (Broken, InputError) as error:
             if len(done) == 1:
                 self.refused[rewrite.name, done[0]] = " ".join(str(error).split())
@@ -130,7 +131,7 @@ class Search:
         origins = dict(draft.origins)
         for name, made in edit.made.items():
             depth = draft.origins[name].depth + 1 if name in draft.origins else 1
-            origins.update(dict.fromkeys(made, Origin(len(draft.steps), rewrite, name, depth)))
+            origins.update(dict.fromkeys(made, Origin(len(draft.steps), rewrite, (name, *edit.along[name]), depth)))
         return Draft(loaded, [*draft.steps, step], origins)
 
     def _judge(self, rewrite: Rewrite, names: list[str], old: Graph, new: Graph) -> Applied:
@@ -159,7 +160,7 @@ class Search:
                     continue
                 reason = f"TensorRT refuses the result too ({finding.cause})"
                 why = [text for (_, node), text in self.declined.items() if node == name and "--allow" in text]
-                self.refused[origin.rewrite.name, origin.node] = why[0] if why else reason
+                self.refused.update(((origin.rewrite.name, node), next(iter(why), reason)) for node in origin.nodes)
                 steps.append(origin.step)
         return min(steps, default=None)
 

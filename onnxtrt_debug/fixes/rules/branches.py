@@ -52,7 +52,7 @@ def equal_branch_ranks(s: Site) -> None:
 
 def _ranks(s: Site, body: GraphProto) -> list[int]:
     facts = s.scope.facts.around(body.node[0].name) if body.node else s.scope.facts
-    shapes = [infer.dims(facts and facts.type(value.name)) for value in body.output]
+    shapes = [infer.dims(facts.type(value.name) if facts else None) for value in body.output]
     need(None not in shapes, "the ranks of its branches are unknown")
     return [len(shape or ()) for shape in shapes]
 

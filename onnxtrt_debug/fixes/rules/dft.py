@@ -18,7 +18,7 @@ def dft_as_matmul(s: Site) -> Tensor:
     inverse, half = s.attrs.get("inverse"), s.attrs.get("onesided")
     n = s.known(length).item() if length is not None else 2 * (size - 1) if inverse and half else size
     need(max(n, size) <= _LONGEST, f"it is {n:,} long")
-    units = np.kron(np.eye(size), [[1], [1j]][:parts])  # each real and each imaginary input by itself
+    units = np.kron(np.eye(size), np.array([[1], [1j]])[:parts])  # each real and each imaginary input by itself
     if inverse and half:
         matrix = np.fft.irfft(units, n)[..., None]
     else:

@@ -17,7 +17,8 @@ def fold(s: Site) -> list[Tensor] | None:
     if all(value is not None and _is_plain(value) for value in values):
         return [s.constant(value) for value in values]
     if all(value is not None for value in values):
-        return _fold_readers(s)
+        _fold_readers(s)
+        return None
     computed = {
         tensor.name: s.constant(value)
         for tensor in node.inputs

@@ -10,7 +10,7 @@ from onnxtrt_debug.fixes.splice import body_of, splice
 
 
 def is_defined(node: NodeProto) -> bool:
-    if not defs.has(node.op_type, node.domain):
+    if not defs.has(node.op_type, node.domain) or node.op_type == "Range":  # that one is a Loop, with the same faults
         return False
     schema: Any = defs.get_schema(node.op_type, node.domain)
     return bool(schema.has_function or schema.has_context_dependent_function)

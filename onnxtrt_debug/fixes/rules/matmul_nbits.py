@@ -3,6 +3,7 @@
 import numpy as np
 from onnx import TensorProto, helper
 
+from onnxtrt_debug.fixes.integers import stored
 from onnxtrt_debug.fixes.rewrite import Tensor, need, rewrite
 from onnxtrt_debug.fixes.site import Site
 from onnxtrt_debug.graph.weights import Array
@@ -25,8 +26,8 @@ def matmul_nbits_as_int4(s: Site) -> Tensor:
 def matmul_nbits(s: Site) -> Tensor:
     """Multiplies by weights that are unpacked to int8."""
     levels, zero, scales = _unpacked(s)
-    stored = s.constant((levels ^ 128).view(np.int8))
-    weight = s.Mul(s.Sub(s.cast(stored, scales.dtype), zero.astype(scales.dtype) - 128), scales)
+    values = stored(s, (levels ^ 128).view(np.int8), scales.dtype)
+    weight = s.Mul(s.Sub(values, zero.astype(scales.dtype) - 128), scales)
     weight = s.Slice(s.reshape(weight, [len(levels), -1]), [0], [s.attrs["K"]], [1])
     return _product(s, s.Transpose(weight))
 

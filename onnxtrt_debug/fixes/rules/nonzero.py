@@ -83,8 +83,9 @@ def _is_trimming(node: Node, tags: dict[str, Rows]) -> bool:
 def _dealt(s: Site, trim: Node, selections: dict[str, _Selection]) -> Tensor:
     """A source's values, handed to the selected positions in order."""
     flip = s.maker(trim.outputs[0].outputs[0].inputs[1], "Transpose")
-    need(flip and flip.inputs[0].name in selections and not s.known(trim.inputs[1]).any())
-    turn = s.CumSum(s.cast(selections[flip.inputs[0].name].flat, np.int32), 0)
+    source = flip.inputs[0].name if flip else ""
+    need(source in selections and not s.known(trim.inputs[1]).any())
+    turn = s.CumSum(s.cast(selections[source].flat, np.int32), 0)
     padded = s.Concat(s.constant([0], s.dtype(trim.inputs[0])), trim.inputs[0], axis=0)  # for those before the first
     return s.Gather(padded, turn)
 
@@ -95,7 +96,8 @@ def _ending(
     """The result of a node after which the number of rows no longer shows."""
     given, first = [tags.get(x.name) for x in node.inputs], next(iter(selections.values()))
     if node.op == "ScatterND" and not given[0] and given[1] and given[1].axis is not None and not given[1].numbered:
-        need(node.attrs.get("reduction", "none") == "none" and given[2], f"{node.name} scatters other values than rows")
+        plain = given[2] and given[2].axis is not None and not given[2].numbered
+        need(node.attrs.get("reduction", "none") == "none" and plain, f"{node.name} scatters other values than rows")
         flip = s.maker(node.inputs[1], "Transpose")
         if flip and (own := selections.get(flip.inputs[0].name)):
             spare = list(range(s.rank(own.mask), s.rank(inputs[0])))

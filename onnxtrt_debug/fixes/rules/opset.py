@@ -11,7 +11,7 @@ _TARGET = 13
 @rewrite(opens=True, order=9)
 def convert_opset(s: Site) -> None:
     """Converts a model of an old opset to opset 13."""
-    need(s.opset < _TARGET and not s.scope.facts.graph.functions)
+    need(0 < s.opset < _TARGET and not s.scope.facts.graph.functions)
     s.whole = _converted
 
 

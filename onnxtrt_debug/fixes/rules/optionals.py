@@ -15,7 +15,7 @@ def optional_as_tensor(s: Site) -> None:
     content, kind = optional, s.type(optional)
     if maker := s.maker(optional, "Optional"):
         content = s.inputs(1, maker)[0]
-        need(not s.escapes(optional), f"the optional '{optional.name}' leaves its graph")
+        need(optional not in s.graph.outputs, f"the optional '{optional.name}' leaves its graph")
     elif kind is not None and kind.HasField("optional_type"):
         need(optional in s.graph.inputs, f"whether '{optional.name}' is empty is unknown")
         s.retype(optional, kind.optional_type.elem_type)

@@ -19,7 +19,7 @@ def quantize_in_float(s: Site) -> None:
     levels = quantize(s, node)
     s.replace(node, levels)
     for reader in [r for r in node.outputs[0].outputs if r.op == "DequantizeLinear"]:  # the pair goes together
-        s.replace(reader, dequantize(s, reader, s.maker(levels).inputs[0]))
+        s.replace(reader, dequantize(s, reader, levels))
 
 
 @rewrite("DynamicQuantizeLinear", order=-1)

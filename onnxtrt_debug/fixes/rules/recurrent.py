@@ -115,7 +115,7 @@ def _cell(
             return (
                 s.Add(s.Mul(x, given[0]), given[1]) if name == "Affine" else s.Mul(s.Tanh(s.Mul(x, given[1])), given[0])
             )
-        return s.op(name, x, **dict(zip(("alpha", "beta"), given, strict=False)))
+        return getattr(s, name)(x, **dict(zip(("alpha", "beta"), given, strict=False)))
 
     def gate(x: Tensor, i: int) -> Tensor:
         return s.Slice(x, [i * size], [(i + 1) * size], [-1])

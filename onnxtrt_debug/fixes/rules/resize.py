@@ -1,5 +1,7 @@
 """Resize modes that TensorRT refuses."""
 
+from fractions import Fraction
+
 import numpy as np
 from onnx import helper, numpy_helper
 
@@ -51,18 +53,21 @@ def resize_by_matrices(s: Site) -> Tensor:
         sizes = np.array([s.dims(s.node.outputs[0])[axis] or -1 for axis in axes])
         need(given[2] is not None and _keeps_dynamic_sizes(s, x, axes), "its scales or sizes are not constant")
     policy, result, inside = s.attrs.get("keep_aspect_ratio_policy", "stretch"), x, np.ones([1] * rank, bool)
+    ratio = None
     if policy != "stretch" and sizes is not None:
-        before = np.array(s.fixed(x, axes), np.float32)
-        ratio = (min if policy == "not_larger" else max)(sizes.astype(np.float32) / before)
-        need(not s.attrs.get("antialias") and s.attrs.get("mode", "nearest") == "nearest", "it keeps the aspect ratio")
-        sizes = np.floor(ratio * before + 0.5).astype(np.int64)
+        ratio = (min if policy == "not_larger" else max)(map(Fraction, sizes.tolist(), s.fixed(x, axes)))
     for i, axis in enumerate(axes):
-        same = scales[i] == 1 if scales is not None else sizes is not None and sizes[i] in (-1, s.dims(x)[axis])
+        same = (
+            scales[i] == 1
+            if sizes is None and scales is not None
+            else sizes is not None and sizes[i] in (-1, s.dims(x)[axis])
+        )
+        same = same if ratio is None else ratio == 1
         if same and (roi is None or roi[:, i].tolist() == [0, 1]):
             continue
         length = s.fixed(x, [axis])[0]
         need(length <= _MOST, f"an axis of {length:,} is too long")
-        matrix = _weights(s, length, *(None if v is None else v[..., i] for v in (roi, scales, sizes)))
+        matrix = _weights(s, length, ratio, *(None if v is None else v[..., i] for v in (roi, scales, sizes)))
         inside = inside & matrix.any(0).reshape([-1] + [1] * (rank - 1 - axis))
         if np.isin(matrix, (0, 1)).all():
             result = s.Gather(result, matrix.argmax(0), axis=axis)
@@ -83,16 +88,23 @@ def _keeps_dynamic_sizes(s: Site, x: Tensor, axes: list[int]) -> bool:
     return all(isinstance(after[i], int) or (after[i] is not None and after[i] == before[i]) for i in axes)
 
 
-def _weights(s: Site, length: int, roi: Array | None, scale: Array | None, size: Array | None) -> Array:
-    """Resizing is linear, so resizing the rows of an identity matrix gives its weights."""
-    given = {
-        "x": np.eye(length, dtype=np.float32).reshape(1, length, 1, length),
+def _weights(
+    s: Site, length: int, ratio: Fraction | None, roi: Array | None, scale: Array | None, size: Array | None
+) -> Array:
+    """Resizing is linear, so resizing the rows of an identity matrix gives its weights.
+
+    Where the aspect is kept, a second axis stands for the one that decides the `ratio`.
+    """
+    other, to = (ratio.denominator, ratio.numerator) if ratio else (1, 1)
+    need(length * length * other <= 4 * _MOST**2, "its axes are too long")
+    given: dict[str, Array] = {
+        "x": np.eye(length, dtype=np.float32).reshape(1, length, 1, length).repeat(other, 2),
         "roi": np.array([] if roi is None else [0, 0, 0, roi[0], 1, 1, 1, roi[1]], np.float32),
         "scales": np.array([] if scale is None else [1, 1, 1, scale], np.float32),
-        **({} if size is None else {"sizes": np.array([1, length, 1, size], np.int64)}),
+        **({} if size is None else {"sizes": np.array([to, size] if ratio else [1, length, 1, size], np.int64)}),
     }
-    own = ("axes", "keep_aspect_ratio_policy", "extrapolation_value")
-    node = helper.make_node("Resize", list(given), ["y"], **{k: v for k, v in s.attrs.items() if k not in own})
+    own = {"axes": [2, 3] if ratio else None, "extrapolation_value": None}
+    node = helper.make_node("Resize", list(given), ["y"], **{**s.attrs, **own})
     stored = [numpy_helper.from_array(value, name) for name, value in given.items()]
     graph = helper.make_graph([node], "probe", [], [helper.make_empty_tensor_value_info("y")], stored)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", min(s.opset, 19))])

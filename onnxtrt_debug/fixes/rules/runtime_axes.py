@@ -30,7 +30,7 @@ def axes_as_shape(s: Site) -> Tensor:
     axes = s.Where(s.Less(axes, 0), s.Add(axes, places), axes)
     chosen = functools.reduce(s.Or, [s.Equal(s.Gather(axes, [i]), np.arange(places)) for i in range(number)])
     flags = s.Where(chosen, np.int64(0), np.int64(1))
-    before = [np.int64([0]), *itertools.accumulate((s.Gather(flags, [i]) for i in range(places)), s.Add)]
+    before = [np.zeros(1, np.int64), *itertools.accumulate((s.Gather(flags, [i]) for i in range(places)), s.Add)]
     kept_before = s.Concat(*before[:-1], axis=0)  # for each axis, how many before it are not chosen
     shape = s.Shape(x)
     if op == "Unsqueeze":

@@ -1,0 +1,49 @@
+"""Ops that sample an image at computed places, which GridSample can do."""
+
+import math
+
+import numpy as np
+
+from onnxtrt_debug.fixes.rewrite import Tensor, need, rewrite
+from onnxtrt_debug.fixes.site import Site
+
+
+@rewrite("AffineGrid")
+def affine_grid(s: Site) -> Tensor:
+    """Multiplies an even grid by the transform."""
+    theta, shape = s.inputs(2)
+    n, known = s.fixed(theta, [1])[0], s.value(shape)
+    sizes = [s.Gather(shape, [2 + i]) if known is None else int(known[2 + i]) for i in range(n)]
+    grid = s.reshape(s.Gather(theta, n, axis=2), [-1, *[1] * n, n])
+    for i, size in enumerate(sizes):
+        length, places = s.cast(s.shape([size]), np.float32), s.cast(s.iota(size), np.float32)
+        if s.attrs.get("align_corners"):
+            places = s.Sub(s.Div(s.Mul(places, 2), s.Max(s.Sub(length, 1), 1)), 1)
+        else:
+            places = s.Sub(s.Div(s.Add(s.Mul(places, 2), 1), length), 1)
+        column = s.reshape(s.Gather(theta, n - 1 - i, axis=2), [-1, *[1] * n, n])
+        grid = s.Add(grid, s.Mul(column, s.reshape(s.cast(places, s.dtype(theta)), [-1] + [1] * (n - i))))
+    return grid
+
+
+@rewrite("DeformConv")
+def deform_conv(s: Site) -> Tensor:
+    """Samples each tap with GridSample, then sums the taps with a 1 by 1 Conv."""
+    x, w, offset, bias, mask = s.inputs(5)
+    need(s.rank(x) == 4, "it is not two-dimensional")
+    filters, depth, *kernel = s.fixed(w, range(4))
+    (batch, _, *image), out = s.sizes(x), s.sizes(offset)[2:]
+    groups, taps, channels = s.attrs.get("offset_group", 1), math.prod(kernel), depth * s.attrs.get("group", 1)
+    strides, dilations = (s.attrs.get(name) or [1, 1] for name in ("strides", "dilations"))
+    rows, pads, dtype = s.product([batch, groups]), s.attrs.get("pads") or [0] * 4, s.dtype(x)
+    shifts, coordinates = s.reshape(offset, [rows, taps, 2, *out]), []
+    for i, within in enumerate(np.indices(kernel).reshape(2, taps, 1, 1)):
+        starts = s.reshape(s.cast(s.Mul(s.iota(out[i]), strides[i]), dtype), [-1, 1] if i == 0 else [-1])
+        places = s.Add(s.Gather(shifts, i, axis=2), s.Add(starts, (within * dilations[i] - pads[i]).astype(dtype)))
+        unit = s.Sub(s.Div(s.Add(s.Mul(places, 2), 1), s.cast(s.shape([image[i]]), dtype)), 1)
+        coordinates.insert(0, s.reshape(unit, [rows, taps, -1, 1]))
+    sampled = s.GridSample(s.reshape(x, [rows, channels // groups, *image]), s.Concat(*coordinates, axis=3))
+    sampled = sampled if mask is None else s.Mul(sampled, s.reshape(mask, [rows, 1, taps, -1]))
+    known, flat = s.value(w), [filters, depth * taps, 1, 1]
+    weight = s.reshape(w, flat) if known is None else known.reshape(flat)
+    return s.Conv(s.reshape(sampled, [batch, channels * taps, *out]), weight, bias, group=s.attrs.get("group"))

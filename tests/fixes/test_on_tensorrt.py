@@ -1,0 +1,48 @@
+"""Each rewrite through the whole search, against the real TensorRT."""
+
+import contextlib
+
+import pytest
+
+from onnxtrt_debug import Options
+from onnxtrt_debug.backends.settings import Config
+from onnxtrt_debug.fixes.catalogue import catalogue
+from onnxtrt_debug.pipeline.fix import fix_on
+from onnxtrt_debug.pipeline.fix_bench import Bench
+from onnxtrt_debug.pipeline.fix_search import Search
+from onnxtrt_debug.pipeline.folder import OutputFolder
+from onnxtrt_debug.pipeline.job import Job, new_workers
+from onnxtrt_debug.pipeline.loaded import Loaded
+from tests import kit
+from tests.fixes.cases import CASES, FORCED
+
+pytestmark = pytest.mark.tensorrt
+OPTIONS = Options(until="build", jobs=1)
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    """One worker for all cases."""
+    home = tmp_path_factory.mktemp("bench")
+    with contextlib.closing(OutputFolder(home)) as folder, new_workers(OPTIONS, home) as workers:
+        yield folder, workers
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_rewrite_gives_a_model_that_builds(case, shared, tmp_path):
+    name, make = CASES[case]
+    loaded = Loaded.open(kit.saved(make(lambda first, *others: first), tmp_path), OPTIONS, {})
+    job = Job(OPTIONS, Config(OPTIONS), loaded, loaded.new_report("fix"), *shared, None)
+
+    result = fix_on(Search(Bench(job), catalogue(), False, True), tmp_path / "fixed.onnx", FORCED & {name})
+
+    assert name in [step.rewrite for step in result.rewrites], (
+        result.status,
+        [s.rewrite for s in result.rewrites],
+        result.refused,
+        [f.message for f in result.remaining],
+    )
+    assert result.status == ("fixed" if result.check else "unverified"), (
+        result.refused,
+        [f.message for f in result.remaining],
+    )
