@@ -12,6 +12,7 @@ PUBLIC = {
     "Report",
     "Segment",
     "Site",
+    "Triage",
     "UnavailableError",
     "bisect",
     "build",
@@ -20,6 +21,7 @@ PUBLIC = {
     "fold",
     "pack",
     "rewrite",
+    "triage_log",
     "verify",
 }
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import onnxtrt_debug
-from onnxtrt_debug.cli import commands, fix
+from onnxtrt_debug.cli import commands, fix, triage
 from onnxtrt_debug.errors import Error
 from onnxtrt_debug.text import printable
 
@@ -45,6 +45,7 @@ for _command in (
     commands.doctor,
 ):
     app.command()(_command)
+app.command()(triage.triage)
 
 
 def main() -> None:
