@@ -73,6 +73,7 @@ class Finding:
     notes: list[str] = field(default_factory=list)
     cured_by_folding: bool = False
     cured_by_cut: bool = False
+    rewrites: list[str] = field(default_factory=list)  # those that fix would try
     flaky: bool = False
     minimal: bool = True  # false when the time budget ended before the reproducer was as small as it can be
     reproducer: str | None = None

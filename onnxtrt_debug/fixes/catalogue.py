@@ -4,16 +4,16 @@ import functools
 import importlib
 import pkgutil
 import runpy
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-
-from onnx import NodeProto
 
 from onnxtrt_debug.errors import InputError
 from onnxtrt_debug.fixes import rules
 from onnxtrt_debug.fixes.rewrite import Rewrite
+from onnxtrt_debug.fixes.rules.fold import fold
 from onnxtrt_debug.fixes.rules.function_definition import function_definition, is_defined
 from onnxtrt_debug.graph import ops
+from onnxtrt_debug.graph.index import Graph
 
 
 @functools.cache
@@ -32,16 +32,20 @@ def catalogue(own: Iterable[str | Path | Rewrite] = ()) -> list[Rewrite]:
     return list(found.values())
 
 
-def suggested(nodes: Iterable[NodeProto], cause: str) -> list[str]:
-    """The built-in rewrites that are meant for such nodes or for that cause."""
+def suggested(graph: Graph, blamed: Mapping[int, Collection[str]], cause: str, folds: bool) -> list[str]:
+    """The built-in rewrites that are meant for this cause, and for these nodes or the named ones inside them."""
+    nodes = []
+    for n, inner in blamed.items():
+        named = [node for node in graph.inner_nodes(graph.nodes[n]) if node.name in inner] if inner else []
+        nodes += named if named and cause != "loop-state-shape" else [graph.nodes[n]]
     kinds = {ops.op_of(node): node for node in nodes}
-    return [
+    meant = [
         each.name
         for each in built_in()
-        if each.ops.intersection(kinds)
-        or cause in each.causes
-        or (each is function_definition and any(map(is_defined, kinds.values())))
+        if (cause in each.causes or not each.causes) and (each.ops.intersection(kinds) if each.ops else each.causes)
     ]
+    defined = cause in ("unsupported-op", "unsupported-attribute") and any(map(is_defined, kinds.values()))
+    return [fold.name] if folds else meant + [function_definition.name] * defined
 
 
 def _within(names: Mapping[str, object]) -> list[Rewrite]:

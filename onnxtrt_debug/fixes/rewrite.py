@@ -44,9 +44,9 @@ def rewrite(
     """Makes a rewrite of a function that takes a `Site` and returns what stands for the node's outputs.
 
     The function's name is the rewrite's, and the first line of its docstring is its summary. It is offered the
-    culprits whose op is in `ops` (`domain::Op` outside ONNX's own), or with no `ops`, every culprit; `bisect` then
-    suggests it for the `causes`. Lower `order` is tried first. `opens` marks one that only lays nodes open to other
-    rewrites, and `note` tells the user what it costs.
+    culprits whose op is in `ops` (`domain::Op` outside ONNX's own), or with no `ops`, every culprit. `causes`
+    narrows only the findings for which `bisect` suggests it. Lower `order` is tried first. `opens` marks one that
+    only lays nodes open to other rewrites, and `note` tells the user what it costs.
     """
 
     def decorate(rule: Rule) -> Rewrite:

@@ -69,15 +69,16 @@ class Scope:
         return node
 
     def proto_of(self, node: Node) -> NodeProto:
-        inputs, outputs = ([tensor.name for tensor in side] for side in (node.inputs, node.outputs))
-        proto = helper.make_node(node.op, inputs, outputs, node.name, domain=node.domain or None)
         source, attrs = self._sources.get(id(node), (NodeProto(), {}))
+        proto = copy.deepcopy(source)
+        proto.op_type, proto.name = node.op, node.name
+        proto.input[:], proto.output[:] = ([tensor.name for tensor in side] for side in (node.inputs, node.outputs))
+        if proto.domain != (node.domain or ""):
+            proto.domain = node.domain or ""
+        del proto.attribute[:]
         for name, value in node.attrs.items():
             same = name in attrs and (attrs[name] is value or (isinstance(value, list) and attrs[name] == value))
             proto.attribute.append(walk.attribute(source, name) if same else helper.make_attribute(name, value))
-        if source.overload:
-            proto.overload = source.overload
-        proto.metadata_props.extend(source.metadata_props)
         return proto
 
     def write_back(self) -> None:

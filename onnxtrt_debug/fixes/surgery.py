@@ -50,8 +50,11 @@ def apply(rewrite: Rewrite, facts: Facts, targets: Collection[str], may_change_i
                 site = Site(scope, scope.named[name], may_change_io)
                 _run(rewrite, site, edit)
                 whole = whole or site.whole
-        scope.write_back()
-    for graph in _inside_out(main) if edit.made else ():
+        if not edit.made.keys().isdisjoint(names):
+            scope.write_back()
+    if not edit.made:
+        return edit
+    for graph in _inside_out(main):
         tidy(graph, list(graph.node))
     _drop_unused_definitions(edit.model)
     edit.model.ir_version = max(edit.model.ir_version, 4)

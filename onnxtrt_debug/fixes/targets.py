@@ -15,8 +15,8 @@ class Culprit:
     """Node names. Rewriting any of them may cure the fault, so they are offered in this order."""
 
     own: tuple[str, ...]  # at fault, or the calls of the function at fault
-    around: tuple[str, ...]  # the nodes whose bodies hold those, innermost first; then those that the fault needs
-    within: tuple[str, ...]  # where the finding does not say which node of a body is at fault, all of them
+    around: tuple[str, ...]  # the nodes whose bodies hold those, innermost first
+    near: tuple[str, ...]  # those that the fault needs, and where the finding names no node of a body, all of them
 
 
 def culprits(graph: Graph, finding: Finding) -> Iterator[Culprit]:
@@ -29,9 +29,9 @@ def culprits(graph: Graph, finding: Finding) -> Iterator[Culprit]:
         top = graph.nodes[graph.producer[blamed.output]]
         paths = [path for name in blamed.inner for path in _paths(graph, top, name)]
         for path in paths:
-            yield Culprit((path[-1],), (*reversed(path[:-1]), *context), ())
+            yield Culprit((path[-1],), tuple(reversed(path[:-1])), context)
         if not paths:
-            yield Culprit((top.name,), context, tuple(node.name for node in walk.nested([top]))[1:])
+            yield Culprit((top.name,), (), (*(node.name for node in walk.nested([top])), *context)[1:])
 
 
 def _paths(graph: Graph, node: NodeProto, name: str) -> Iterator[list[str]]:

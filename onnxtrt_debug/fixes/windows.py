@@ -29,7 +29,7 @@ class Axis:
         if not self.ceil:
             return 0
         if self.size is None:
-            return min(self.stride - 1, self.reach - 1 - self.end)
+            return max(min(self.stride - 1, self.reach - 1 - self.end), 0)
         spare = self.size + self.pad + self.end - self.reach
         last = min(-(-spare // self.stride), (self.size + self.pad - 1) // self.stride)  # none starts in the padding
         return max(last * self.stride - spare, 0)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from onnxtrt_debug import causes
 from onnxtrt_debug.backends.settings import Settings
+from onnxtrt_debug.fixes.catalogue import suggested
 from onnxtrt_debug.graph import weights
 from onnxtrt_debug.graph.runtime import Values
 from onnxtrt_debug.graph.saved_inputs import write_inputs
@@ -41,6 +42,7 @@ class Findings:
             job.report.findings.append(finding)
         finding.nodes = [graph.describe(n, inner) for n, inner in sorted(fault.nodes.items())]
         finding.context = [graph.describe(n) for n in sorted(fault.context.difference(fault.nodes))]
+        finding.rewrites = suggested(graph, fault.nodes, fault.cause, fault.cured_by_folding)
         if written is not fault.reproducer:
             self._write(fault, finding, sample)
         self._known[id(fault)] = (fault, finding, fault.reproducer)

@@ -4,14 +4,17 @@ onnxruntime judges a rewrite at once. TensorRT judges it in the next bisection: 
 like any other, and if nothing cures that one, the rewrite that made it is taken back and the next is tried.
 """
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from onnxtrt_debug.errors import InputError
 from onnxtrt_debug.fixes import surgery
 from onnxtrt_debug.fixes.facts import Facts
 from onnxtrt_debug.fixes.proof import Broken, compare_changes
 from onnxtrt_debug.fixes.rewrite import Rewrite
+from onnxtrt_debug.fixes.rules.function_definition import function_definition
 from onnxtrt_debug.fixes.targets import Culprit, culprits
 from onnxtrt_debug.graph import ops, walk, weights
 from onnxtrt_debug.graph.index import Graph
@@ -24,6 +27,7 @@ from onnxtrt_debug.report import Report
 from onnxtrt_debug.text import count
 
 _DEEPEST = 8  # rewrites of the results of rewrites
+_PATIENCE = 2  # how often the search steps back within the result of one rewrite, before it gives that one up
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,15 @@ class Origin:
     step: int
     rewrite: Rewrite
     nodes: tuple[str, ...]  # the culprit, and those that were rewritten with it
-    depth: int
+    parent: "Origin | None"  # the rewrite that had made the culprit
+
+    def line(self) -> list["Origin"]:
+        return [*(self.parent.line() if self.parent else ()), self]
+
+    def admits(self, rewrite: Rewrite) -> bool:
+        """Functions and bodies nest; any other rewrite gains nothing from its own results."""
+        nests = rewrite.opens or rewrite is function_definition
+        return len(self.line()) < _DEEPEST and (nests or rewrite is not self.rewrite)
 
 
 @dataclass
@@ -43,6 +55,11 @@ class Draft:
     origins: dict[str, Origin] = field(default_factory=dict)
     report: Report | None = None
 
+    @cached_property
+    def facts(self) -> Facts:
+        return Facts(self.loaded.edges)
+
+    @cached_property
     def ops(self) -> dict[str, str]:
         return {node.name: ops.op_of(node) for node in walk.nested(self.loaded.graph.nodes)}
 
@@ -55,6 +72,7 @@ class Search:
     change_io: bool
     refused: dict[tuple[str, str], str] = field(default_factory=dict)  # by rewrite and node; these are not tried again
     declined: dict[tuple[str, str], str] = field(default_factory=dict)  # these may fit once a neighbour has changed
+    setbacks: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def run(self, forced: Collection[str]) -> Draft:
         history = [Draft(self.bench.original)]
@@ -79,39 +97,35 @@ class Search:
     def _force(self, draft: Draft, names: Collection[str]) -> Draft:
         for rewrite in self.rewrites:
             if rewrite.name in names:
-                draft = self._try(draft, rewrite, list(draft.ops()))
+                draft = self._try(draft, rewrite, list(draft.ops))
         return draft
 
     def _round(self, draft: Draft, report: Report) -> Draft:
         """Rewrites each culprit once: itself if possible, and only otherwise the nodes around or within it."""
         left = [culprit for finding in report.findings for culprit in culprits(draft.loaded.graph, finding)]
         start = draft
-        for reach in ("own", "around", "within"):
-            for rewrite in self.rewrites if left else ():
-                if reach != "within" or rewrite.ops:
+        for reach in ("own", "around", "near"):
+            for rewrite in self.rewrites:
+                if reach != "near" or rewrite.ops:
                     before = draft
                     draft = self._try(draft, rewrite, [name for each in left for name in getattr(each, reach)])
-                    left = left if draft is before else self._untouched(left, draft, reach)
+                    left = left if draft is before else _untouched(left, draft, reach, rewrite)
             if draft is not start:
                 break
         return draft
 
-    def _untouched(self, left: list[Culprit], draft: Draft, reach: str) -> list[Culprit]:
-        present, done = draft.ops(), set(draft.steps[-1].nodes)
-        return [c for c in left if all(name in present for name in c.own) and done.isdisjoint(getattr(c, reach))]
-
     def _try(self, draft: Draft, rewrite: Rewrite, names: list[str]) -> Draft:
         """The draft with those of the nodes rewritten for which onnxruntime agrees."""
-        kinds = draft.ops() if names else {}
+        kinds = draft.ops
         names = [
             name
             for name in dict.fromkeys(names)
             if name in kinds and rewrite.fits(kinds[name]) and (rewrite.name, name) not in self.refused
-            if name not in draft.origins or draft.origins[name].depth < _DEEPEST
+            if name not in draft.origins or draft.origins[name].admits(rewrite)
         ]
         if not names:
             return draft
-        edit = surgery.apply(rewrite, Facts(draft.loaded.edges), set(names), self.change_io)
+        edit = surgery.apply(rewrite, draft.facts, set(names), self.change_io)
         self.declined.update(((rewrite.name, name), why) for name, why in edit.declined.items() if why)
         if not (done := list(edit.made)):
             return draft
@@ -130,8 +144,11 @@ class Search:
             return self._try(self._try(draft, rewrite, done[: len(done) // 2]), rewrite, done[len(done) // 2 :])
         origins = dict(draft.origins)
         for name, made in edit.made.items():
-            depth = draft.origins[name].depth + 1 if name in draft.origins else 1
-            origins.update(dict.fromkeys(made, Origin(len(draft.steps), rewrite, (name, *edit.along[name]), depth)))
+            origins.update(
+                dict.fromkeys(
+                    made, Origin(len(draft.steps), rewrite, (name, *edit.along[name]), draft.origins.get(name))
+                )
+            )
         return Draft(loaded, [*draft.steps, step], origins)
 
     def _judge(self, rewrite: Rewrite, names: list[str], old: Graph, new: Graph) -> Applied:
@@ -152,17 +169,32 @@ class Search:
 
     def _take_back(self, draft: Draft, report: Report) -> int | None:
         """Refuses the rewrites whose nodes are culprits that nothing cures. Gives the earliest of their steps."""
-        steps = []
+        steps, roots = [], set()
         for finding in report.findings:
             for name in (name for culprit in culprits(draft.loaded.graph, finding) for name in culprit.own):
                 origin = draft.origins.get(name)
                 if origin is None or finding.cured_by_cut or (origin.rewrite.opens and _was_of_use(draft, origin)):
                     continue
+                root = next((each for each in origin.line() if not each.rewrite.opens), origin)
+                roots.add(key := (root.rewrite.name, root.nodes[0]))
+                origin = root if self.setbacks[key] >= _PATIENCE else origin
                 reason = f"TensorRT refuses the result too ({finding.cause})"
                 why = [text for (_, node), text in self.declined.items() if node == name and "--allow" in text]
                 self.refused.update(((origin.rewrite.name, node), next(iter(why), reason)) for node in origin.nodes)
                 steps.append(origin.step)
+        self.setbacks.update(roots)
         return min(steps, default=None)
+
+
+def _untouched(left: list[Culprit], draft: Draft, reach: str, rewrite: Rewrite) -> list[Culprit]:
+    """The culprits that the last step did not deal with. The step answers for those whose neighbours it rewrote."""
+    present, done, rest = draft.ops, set(draft.steps[-1].nodes), []
+    for culprit in left:
+        if not (touched := tuple(done.intersection(getattr(culprit, reach)))):
+            rest += [culprit] * all(name in present for name in culprit.own)
+        for name in culprit.own if touched and reach != "own" else ():
+            draft.origins[name] = Origin(len(draft.steps) - 1, rewrite, touched, draft.origins.get(name))
+    return rest
 
 
 def _was_of_use(draft: Draft, origin: Origin) -> bool:

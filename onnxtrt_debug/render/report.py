@@ -118,6 +118,8 @@ def _finding(number: int, finding: Finding, folder: Path) -> Iterator[Line]:
         yield [(f"   {'TensorRT: ' * (finding.failure == 'rejected' and finding.stage != 'check')}{said}", "dim")]
     yield from ([f"   {note}"] for note in finding.notes)
     yield ["   ", ("try: ", "bold"), finding.remedy]
+    if finding.rewrites:
+        yield ["   ", ("or: ", "bold"), f"'onnxtrt-debug fix' has a rewrite to try ({some(finding.rewrites)})"]
     if finding.reproducer:
         size = count(finding.reproducer_nodes, "node") + ("" if finding.minimal else ", not minimal")
         yield ["   ", ("reproducer: ", "bold"), f"{folder / finding.reproducer} ({size})"]

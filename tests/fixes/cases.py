@@ -338,14 +338,21 @@ def constant_condition(pick):
 @case("equal-branch-ranks")
 def uneven_branches(pick):
     then = pick("a = ReduceSum<keepdims=0>(x, zero)", "a = Unsqueeze(x, zero)")
-    after = pick("r = Relu(v) y = Add(r, big)", "y = Reshape(v, flat)", "y = ReduceMax<keepdims=0>(v)")
-    body = f"v = If<then_branch=t () => (float[] a) {{ {then} }}, else_branch=e () => (float[] b) {{ b = Identity(x) }}>(c)"
+    after = pick(
+        "r = Relu(v) y = Add(r, big)",
+        "y = Reshape(v, flat)",
+        "y = ReduceMax<keepdims=0>(v)",
+        "r = Softmax(v) m = Mul(r, v) y = Reshape(m, flat)",
+    )
+    other = "e () => (float[] b) { b = Identity(x) }"
+    body = f"v = If<then_branch=t () => (float[] a) {{ {then} }}, else_branch={other}>(c)"
     return graph("float[1,3] x, bool c", f"{body} {after}", zero=i64(0), flat=i64(-1), big=normal(2, 1, 3))
 
 
 @case("unroll-loop")
 def growing_loop(pick):
-    step = "b (int64 i, bool c, float[?] s) => (bool d, float[?] t, float u) { d = Identity(c) m = Sin(s) t = Concat<axis=0>(s, m) u = Cast<to=1>(i) }"
+    step = """b (int64 i, bool c, float[?] s) => (bool d, float[?] t, float u)
+        { d = Identity(c) m = Sin(s) t = Concat<axis=0>(s, m) u = Cast<to=1>(i) }"""
     return graph(
         "float[2] x",
         f"y, z = Loop<body={step}>(n, go, x)",
@@ -357,7 +364,8 @@ def growing_loop(pick):
 
 @case("sequence-as-scan-output")
 def appending_loop(pick):
-    step = "b (int64 i, bool c, seq(float[2,3]) s, float[2,3] h) => (bool d, seq(float[2,3]) t, float[2,3] k) { d = Identity(c) k = Sin(h) t = SequenceInsert(s, k) }"
+    step = """b (int64 i, bool c, seq(float[2,3]) s, float[2,3] h) => (bool d, seq(float[2,3]) t, float[2,3] k)
+        { d = Identity(c) k = Sin(h) t = SequenceInsert(s, k) }"""
     join = f"ConcatFromSequence<axis={pick(1, 0, -1)}, new_axis={pick(1, 0)}>(l)"
     body = f"a = Shape(p) n = Squeeze(a) e = SequenceEmpty() l, z = Loop<body={step}>(n, go, e, x) y = {join}"
     return graph("float[2,3] x, float[N] p", body, "float y, float z", go=np.array(True))
@@ -366,9 +374,27 @@ def appending_loop(pick):
 @case("merge-axes")
 def high_rank(pick):
     perm = pick([0, 2, 1, 4, 3, 6, 5, 8, 7, 9], [9, 8, 7, 6, 5, 4, 3, 2, 1, 0], [0, 1, 3, 2, 4, 5, 6, 7, 8, 9])
-    middle = pick("Relu(t)", "Mul(t, w)", "Softmax<axis=3>(t)", "ReduceMax(t, a)", "Concat<axis=2>(t, t)")
+    middle = pick(
+        "Relu(t)",
+        "Mul(t, w)",
+        "Softmax<axis=3>(t)",
+        "ReduceMax(t, a)",
+        "Concat<axis=2>(t, t)",
+        "Tile(t, k)",
+        "Gather<axis=1>(t, a)",
+        "Slice(t, b, e, a)",
+    )
     body = f"r = Reshape(x, s) t = Transpose<perm={perm}>(r) m = {middle} y = Flatten<axis=4>(m)"
-    return graph("float[N,512] x", body, s=i64(pick(-1, 0), *[2] * 9), w=normal(2, 1, 2, 1), a=i64(1, -2))
+    return graph(
+        "float[N,512] x",
+        body,
+        s=i64(pick(-1, 0), *[2] * 9),
+        w=normal(2, 1, 2, 1),
+        a=i64(1, -2),
+        b=i64(1, 0),
+        e=i64(9, 1),
+        k=i64(1, 2, *[1] * 7, 3),
+    )
 
 
 @case("scatter-reduction")
@@ -422,7 +448,7 @@ def resize_axes(pick):
     return graph("float[N,2,4,5] x", f'y = Resize<axes=[3,2], mode="linear">(x, {given})', s=f32([2, 1.5]), z=i64(7, 3))
 
 
-@case("resize-nearest")
+@case("resize-whole-factors")
 def resize_for_nn(pick):
     node = 'Resize<coordinate_transformation_mode="tf_half_pixel_for_nn", nearest_mode="floor">'
     return graph("float[1,2,N,5] x", f"y = {node}(x, r, s)", opset=11, r=f32([]), s=f32([1, 1, pick(2, 3), 2]))
@@ -439,6 +465,41 @@ def resize_modes(pick):
     )
     weights = {"r": f32([0, 0, 0.2, 0.3, 1, 1, 0.9, 1.3]), "s": f32([1, 1, 0.6, pick(0.5, 1.7)]), "z": i64(2, 2, 3, 11)}
     return graph("float[2,2,8,7] x", f"y = Resize<{mode}>(x, r, {pick('s', chr(34) * 2 + ', z')})", opset=19, **weights)
+
+
+@case("resize-whole-factors")
+def resize_symmetric(pick):
+    node = f'Resize<coordinate_transformation_mode="half_pixel_symmetric", mode="{pick("linear", "cubic")}">'
+    return graph("float[1,2,N,5] x", f'y = {node}(x, "", s)', opset=19, s=f32([1, 1, pick(2, 3), 2]))
+
+
+@case("resize-by-matrices")
+def resize_to_computed_sizes(pick):
+    body = 'h = Shape<end=2>(x) z = Concat<axis=0>(h, t) y = Resize<mode="linear", antialias=1>(x, "", "", z)'
+    return graph("float[N,2,8,8] x", body, t=i64(pick(4, 8), 3))
+
+
+@case("roi-align")
+def roi_align(pick):
+    mode = pick("half_pixel", "output_half_pixel")
+    sizes = f"output_height=2, output_width=3, sampling_ratio={pick(2, 1)}, spatial_scale=0.5"
+    body = f'b = Mul(r, k) y = RoiAlign<{sizes}, coordinate_transformation_mode="{mode}">(x, b, i)'
+    return graph("float[2,3,6,7] x, float[3,4] r", body, k=f32(9), i=i64(1, 0, 1))
+
+
+@case("integer-matmul")
+def integer_matrices(pick):
+    body = "i = Mod(x, n) y = MatMul(i, w)"
+    return graph("int32[N,2,4] x", body, "int32 y", n=np.int32(99), w=levels(np.int8, 4, pick(3, 1)).astype(np.int32))
+
+
+@case("move-into-bodies")
+def captured_tensor(pick):
+    made, read = pick(
+        ("g = Greater(x, z) u = Cast<to=2>(g)", "Cast<to=1>(u)"), ("u = SequenceConstruct(x, x)", "SequenceAt(u, i)")
+    )
+    branches = f"then_branch=t () => (float[2] a) {{ a = {read} }}, else_branch=e () => (float[2] b) {{ b = Neg(x) }}"
+    return graph("float[2] x, bool c", f"{made} y = If<{branches}>(c)", z=f32(0), i=np.int64(1))
 
 
 @case("resize-by-matrices")

@@ -79,12 +79,20 @@ def test_every_exact_rewrite_has_a_case():
         "e = CumSum(v, zero)",
         "e = Slice(v, last, first, zero, last)",
         "k = Shape(v) c = Cast<to=1>(k) e = Div(v, c)",
-        "k = Shape(v) l = Squeeze(k) o = Squeeze(zero) p = Squeeze(one) r = Range(o, l, p) c = Cast<to=1>(r) e = Add(v, c)",
-        "u = Unsqueeze(v, one) p = Mul(u, v) e = ReduceSum<keepdims=0>(p, one)",
+        "k = Shape(v) l = Squeeze(k) r = Range(o, l, p) c = Cast<to=1>(r) e = Add(v, c)",
+        "u = Unsqueeze(v, one) w = Mul(u, v) e = ReduceSum<keepdims=0>(w, one)",
     ],
 )
 def test_masking_is_left_alone_where_one_row_affects_another(mixing, tmp_path):
-    constants = {"z": f32(-9), "zero": i64(0), "one": i64(1), "last": i64(-1), "first": i64(-99)}
+    constants = {
+        "z": f32(-9),
+        "o": np.int64(0),
+        "p": np.int64(1),
+        "zero": i64(0),
+        "one": i64(1),
+        "last": i64(-1),
+        "first": i64(-99),
+    }
     made = graph("float[N,3] x", f"{MASKING} {mixing} y = ScatterND(x, i, e)", **constants)
     edit = rewritten("mask-as-where", made, tmp_path)
     assert not edit.made

@@ -22,6 +22,7 @@ from onnxtrt_debug.fixes.site import Site
         "Tile",
         "Where",
     ],
+    causes=["unsupported-dtype"],
     order=5,
 )
 def booleans_as_integers(s: Site) -> list[Tensor]:

@@ -13,7 +13,7 @@ _BRANCHES = ("then_branch", "else_branch")
 _RESHAPING = ("Identity", "Squeeze", "Unsqueeze", "Flatten")
 
 
-@rewrite("If", opens=True, order=-1)
+@rewrite("If", causes=["unsupported-op"], opens=True, order=-1)
 def constant_branch(s: Site) -> list[Tensor]:
     """Keeps only the branch that a constant condition chooses."""
     condition = s.value(s.node.inputs[0])
@@ -21,7 +21,7 @@ def constant_branch(s: Site) -> list[Tensor]:
     return splice(s, s.attrs[_BRANCHES[not np.any(condition)]], [])
 
 
-@rewrite("If")
+@rewrite("If", causes=["if-branch-mismatch"])
 def equal_branch_ranks(s: Site) -> None:
     """Gives both branches one rank, where nothing after them can tell."""
     bodies = [GraphProto(), GraphProto()]
@@ -30,9 +30,10 @@ def equal_branch_ranks(s: Site) -> None:
     ranks = [_ranks(s, body) for body in bodies]
     uneven = [i for i, (a, b) in enumerate(zip(*ranks, strict=True)) if a != b]
     need(uneven)
-    readers: dict[int, Node] = {}
+    readers: set[int] = set()
+    open_ranked: set[str] = set()
     for i in uneven:
-        _collect(s, s.node.outputs[i], max(ranks[0][i], ranks[1][i]), readers)
+        _collect(s, s.node.outputs[i], max(ranks[0][i], ranks[1][i]), readers, open_ranked)
     sources = {_source(body) for body in bodies}
     if len(sources) == 1 and None not in sources and all(r.op == "Reshape" for r in s.node.outputs[0].outputs):
         results = [s.scope.tensor(sources.pop() or "")]  # both only reshape one tensor, as an exported squeeze does
@@ -45,7 +46,7 @@ def equal_branch_ranks(s: Site) -> None:
     twins = {s.node.outputs[i].name: results[i] for i in uneven}
     for node in s.in_order(readers):
         (result,) = s.clone(node, [twins.get(x.name, x) for x in node.inputs])
-        passes_on = any(id(reader) in readers for reader in node.outputs[0].outputs) and node.op in UNARY
+        passes_on = node.outputs[0].name in open_ranked
         twins.update({node.outputs[0].name: result} if passes_on else {})
         s.replace(node, None if passes_on else result)
 
@@ -57,21 +58,38 @@ def _ranks(s: Site, body: GraphProto) -> list[int]:
     return [len(shape or ()) for shape in shapes]
 
 
-def _collect(s: Site, tensor: Tensor, rank: int, found: dict[int, Node]) -> None:
-    """The readers up to where leading axes of size 1 make no difference."""
-    need(not s.escapes(tensor), f"the rank of '{tensor.name}' shows outside")
-    for node in tensor.outputs:
-        found[id(node)] = node
-        others = [infer.dims(s.type(x)) for x in node.inputs if x is not tensor]
-        if node.op in UNARY:
-            _collect(s, node.outputs[0], rank, found)
-        elif node.op == "Reshape":
-            target = s.value(node.inputs[1])
-            need(target is None or target.all() or node.attrs.get("allowzero"), "a Reshape copies one of its sizes")
-        else:
-            whole = node.op.startswith("Reduce") and node.attrs == {"keepdims": 0} and not others
-            broadcast = node.op in BROADCASTING and any(len(dims or ()) >= rank for dims in others)
-            need(whole or broadcast or node.op == "Size", f"the rank matters to {node.name}")
+def _collect(s: Site, start: Tensor, rank: int, readers: set[int], open_ranked: set[str]) -> None:
+    """The readers, and the tensors between them, up to where leading axes of size 1 make no difference."""
+    pending = [start]
+    while pending:
+        open_ranked.add((tensor := pending.pop()).name)
+        need(not s.escapes(tensor), f"the rank of '{tensor.name}' shows outside")
+        for node in [node for node in tensor.outputs if id(node) not in readers]:
+            readers.add(id(node))
+            if not _hides_rank(s, node, tensor, rank):
+                need(_counts_from_end(s, node, tensor), f"the rank matters to {node.name}")
+                pending.append(node.outputs[0])
+
+
+def _hides_rank(s: Site, node: Node, tensor: Tensor, rank: int) -> bool:
+    if node.op == "Reshape":
+        target = s.value(node.inputs[1])
+        return bool(target is None or target.all() or node.attrs.get("allowzero"))
+    others = [infer.dims(s.scope.facts.proven(x.name)) for x in node.inputs if x is not tensor]
+    whole = node.op == "Size" or (node.op.startswith("Reduce") and node.attrs == {"keepdims": 0} and not others)
+    return whole or (node.op in BROADCASTING and any(len(dims or ()) >= rank for dims in others))
+
+
+def _counts_from_end(s: Site, node: Node, tensor: Tensor) -> bool:
+    if node.op in UNARY or node.op in BROADCASTING:
+        return True
+    if node.op == "MatMul":
+        return node.inputs[1] is not tensor and s.rank(node.inputs[1]) == 2
+    if node.op.startswith("Reduce"):
+        axes = s.value(node.inputs[1]) if len(node.inputs) > 1 else np.array(node.attrs.get("axes", [0]))
+        return axes is not None and bool(axes.size and axes.max() < 0)
+    along_axis = node.op in ("Softmax", "LogSoftmax", "LayerNormalization") and len(node.outputs) == 1
+    return bool(along_axis and node.attrs.get("axis", -1 if s.opset >= 13 else 1) < 0)
 
 
 def _source(body: GraphProto) -> str | None:

@@ -32,7 +32,7 @@ def near_one(s: Site) -> Tensor:
     return s.cast(s.Where(s.Less(s.Abs(wide), 0.25), series, direct), s.dtype(x))
 
 
-@rewrite("MatMul")
+@rewrite("MatMul", causes=["invalid-node"])
 def matmul_of_vectors(s: Site) -> Tensor:
     """Multiplies by a vector as by a matrix of one row or column."""
     a, b = s.inputs(2)
@@ -40,6 +40,14 @@ def matmul_of_vectors(s: Site) -> Tensor:
     need(row or column)
     product = s.MatMul(s.Unsqueeze(a, [0]) if row else a, s.Unsqueeze(b, [1]) if column else b)
     return s.Squeeze(product, [-2] * row + [-1] * column)
+
+
+@rewrite("MatMul", causes=["unsupported-dtype"], note="It holds every single product at once.")
+def integer_matmul(s: Site) -> Tensor:
+    """Multiplies integer matrices elementwise, and sums."""
+    a, b = s.inputs(2)
+    need(s.dtype(a).kind in "iu" and min(s.rank(a), s.rank(b)) > 1)
+    return s.ReduceSum(s.Mul(s.Unsqueeze(a, [-1]), s.Unsqueeze(b, [-3])), [-2], keepdims=0)
 
 
 @rewrite("CumProd")

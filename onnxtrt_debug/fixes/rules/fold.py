@@ -8,7 +8,7 @@ from onnxtrt_debug.graph import ops
 from onnxtrt_debug.graph.weights import Array
 
 
-@rewrite(causes=["input-not-initializer"], order=-3)
+@rewrite(order=-3)
 def fold(s: Site) -> list[Tensor] | None:
     """Computes what follows from constants alone."""
     node = s.node

@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from onnxtrt_debug.fixes.kinds import BROADCASTING, UNARY
 from onnxtrt_debug.fixes.rewrite import Declined, Node, Tensor, need, rewrite
 from onnxtrt_debug.fixes.site import Site, Size
@@ -73,6 +75,25 @@ def _redone(s: Site, node: Node, view: Callable[[Tensor], _View]) -> _View:
         axis = node.attrs.get("axis", -1) % rank
         (data,) = s.clone(node, [_around(s, view(each), axis) for each in node.inputs], axis=1)
         return _View(data, [*sizes[:axis], s.sizes(data)[1], *sizes[axis + 1 :]])
+    if node.op == "Tile":
+        data, sizes = x.data, list(sizes)
+        for axis, times in enumerate(s.known(second).tolist()):
+            if times != 1:
+                data = s.Tile(_around(s, _View(data, sizes), axis), [1, times, 1])
+                sizes[axis] = s.product([sizes[axis], times])
+        return _View(data, sizes)
+    if node.op == "Gather":
+        axis = node.attrs.get("axis", 0) % rank
+        data = s.Gather(_around(s, x, axis), s.reshape(second, [-1]), axis=1)
+        return _View(data, [*sizes[:axis], *s.sizes(second), *sizes[axis + 1 :]])
+    if node.op == "Slice" and s.opset >= 10:
+        starts, ends, axes, steps = (None if t is None else s.known(t) for t in s.inputs(5, node)[1:])
+        data, sizes = x.data, list(sizes)
+        for i, axis in enumerate(range(np.size(starts)) if axes is None else axes % rank):
+            first, last, step = (None if each is None else each[i : i + 1].tolist() for each in (starts, ends, steps))
+            data = s.Slice(_around(s, _View(data, sizes), axis), first, last, [1], step)
+            sizes[axis] = s.sizes(data)[1]
+        return _View(data, sizes)
     raise Declined(f"{node.name}, a {node.op}, needs the rank")
 
 

@@ -11,7 +11,7 @@ from onnxtrt_debug.graph import infer, walk
 _MOST_NODES = 20_000
 
 
-@rewrite("Loop", opens=True, order=1, note="The body is repeated for each step.")
+@rewrite("Loop", causes=["loop-state-shape"], opens=True, order=1, note="The body is repeated for each step.")
 def unroll_loop(s: Site) -> list[Tensor]:
     """Unrolls a Loop with a constant number of steps."""
     (limit, condition), body = s.inputs(2), s.attrs["body"]
@@ -38,7 +38,7 @@ def _never_stops(s: Site, body: GraphProto, condition: Tensor | None) -> bool:
     return name == body.input[1].name or (value is not None and bool(value.all()))
 
 
-@rewrite("Loop")
+@rewrite("Loop", causes=["unsupported-op", "unsupported-dtype"])
 def sequence_as_scan_output(s: Site) -> None:
     """Collects what a Loop appends to a sequence as one of its scan outputs."""
     node, body = s.node, GraphProto()

@@ -27,6 +27,7 @@ _LOW = ("float16", "bfloat16")
         "Sub",
         "Where",
     ],
+    causes=["invalid-node", "unsupported-dtype"],
     order=1,
 )
 def match_operand_types(s: Site) -> list[Tensor]:
@@ -42,7 +43,7 @@ def compute_in_float32(s: Site) -> list[Tensor]:
     """Computes a half-precision node in float32."""
     node = s.node
     need(not node.domain and node.op not in ("Cast", "CastLike", "BitCast", "If", "Loop", "Scan", *ops.QUANTIZERS))
-    low = [x for x in node.inputs if x.name and infer.elem(s.type(x)) and s.dtype(x).name in _LOW]
+    low = [x for x in node.inputs if x.name and infer.elem(s.scope.facts.proven(x.name)) and s.dtype(x).name in _LOW]
     need(low)
     results = s.clone(node, [s.cast(x, np.float32) if x in low else x for x in node.inputs])
     return [s.cast(new, s.dtype(old)) if old.name else None for old, new in zip(node.outputs, results, strict=True)]

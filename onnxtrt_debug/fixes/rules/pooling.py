@@ -10,12 +10,11 @@ from onnxtrt_debug.fixes.spelling import is_tensor
 from onnxtrt_debug.fixes.windows import Axis, axes_of, counts, padded, taps
 
 
-@rewrite("MaxPool", "AveragePool")
+@rewrite("MaxPool", "AveragePool", causes=["wrong-shape", "wrong-values"])
 def explicit_pool_pads(s: Site) -> Tensor:
     """Pads by hand instead of rounding the output's size up."""
     axes, x = axes_of(s), s.node.inputs[0]
-    wide = any(max(a.pad, a.end) >= a.kernel for a in axes)
-    need((s.attrs.get("ceil_mode") or wide) and len(s.node.outputs) == 1 and all(a.dilation == 1 for a in axes))
+    need(s.attrs.get("ceil_mode") and len(s.node.outputs) == 1 and all(a.dilation == 1 for a in axes))
 
     def pool(tensor: Tensor) -> Tensor:
         return s.clone(s.node, [tensor], ceil_mode=None, pads=None, auto_pad=None)[0]

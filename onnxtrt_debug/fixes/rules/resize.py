@@ -1,5 +1,6 @@
 """Resize modes that TensorRT refuses."""
 
+import itertools
 from fractions import Fraction
 
 import numpy as np
@@ -7,7 +8,6 @@ from onnx import helper, numpy_helper
 
 from onnxtrt_debug.fixes.rewrite import Declined, Tensor, need, rewrite
 from onnxtrt_debug.fixes.site import Site
-from onnxtrt_debug.graph import infer
 from onnxtrt_debug.graph.runtime import CannotRun, Session
 from onnxtrt_debug.graph.weights import Array
 
@@ -31,13 +31,15 @@ def resize_all_axes(s: Site) -> list[Tensor]:
 
 
 @rewrite("Resize")
-def resize_nearest(s: Site) -> list[Tensor]:
-    """Enlarges by whole factors in the plain asymmetric mode, which picks the same pixels."""
-    mode = (s.attrs.get(name) for name in ("coordinate_transformation_mode", "nearest_mode"))
-    need(s.attrs.get("mode", "nearest") == "nearest" and tuple(mode) == ("tf_half_pixel_for_nn", "floor"))
+def resize_whole_factors(s: Site) -> list[Tensor]:
+    """Enlarges by whole factors in a plainer mode that picks the same pixels."""
+    mode = s.attrs.get("coordinate_transformation_mode")
+    floors = s.attrs.get("mode", "nearest") == "nearest" and s.attrs.get("nearest_mode") == "floor"
+    need(mode == "half_pixel_symmetric" or (mode == "tf_half_pixel_for_nn" and floors))
     scales = s.value(s.inputs(3)[2])
     need(scales is not None and scales.size and not (scales % 1).any())
-    return s.clone(s.node, s.node.inputs, coordinate_transformation_mode="asymmetric")
+    plain = "half_pixel" if mode == "half_pixel_symmetric" else "asymmetric"
+    return s.clone(s.node, s.node.inputs, coordinate_transformation_mode=plain)
 
 
 @rewrite("Resize", order=1)
@@ -49,9 +51,10 @@ def resize_by_matrices(s: Site) -> Tensor:
     axes = [axis % rank for axis in s.attrs.get("axes", range(rank))]
     roi, scales, sizes = (None if t is None or s.dims(t) == [0] else s.value(t) for t in given)
     roi = s.known(given[0]).reshape(2, -1) if _crops(s) else None
-    if scales is None and sizes is None:
-        sizes = np.array([s.dims(s.node.outputs[0])[axis] or -1 for axis in axes])
-        need(given[2] is not None and _keeps_dynamic_sizes(s, x, axes), "its scales or sizes are not constant")
+    computed = scales is None and sizes is None
+    if computed:
+        need(given[2] is not None and len(axes) == rank, "its scales are not constant")
+        sizes = _spatial_sizes(s, given[2], rank)
     policy, result, inside = s.attrs.get("keep_aspect_ratio_policy", "stretch"), x, np.ones([1] * rank, bool)
     ratio = None
     if policy != "stretch" and sizes is not None:
@@ -75,6 +78,7 @@ def resize_by_matrices(s: Site) -> Tensor:
             perm = [*range(axis), *range(axis + 1, rank), axis]
             product = s.MatMul(s.Transpose(result, perm=perm), matrix.astype(s.dtype(x)))
             result = s.Transpose(product, perm=np.argsort(perm).tolist())
+    result = s.Reshape(result, given[2]) if computed else result  # fails loudly should batch or channels differ
     return result if inside.all() else s.Where(inside, result, s.attrs.get("extrapolation_value", 0.0))
 
 
@@ -82,10 +86,13 @@ def _crops(s: Site) -> bool:
     return bool(s.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize")
 
 
-def _keeps_dynamic_sizes(s: Site, x: Tensor, axes: list[int]) -> bool:
-    """Whether inference proves each size of the result fixed, or the same as the input's."""
-    before, after = (infer.dims(s.type(t)) or [] for t in (x, s.node.outputs[0]))
-    return all(isinstance(after[i], int) or (after[i] is not None and after[i] == before[i]) for i in axes)
+def _spatial_sizes(s: Site, sizes: Tensor, rank: int) -> Array:
+    """Exporters join the input's own batch and channels, here -1, with constant sizes."""
+    join = s.maker(sizes, "Concat")
+    parts = itertools.takewhile(lambda value: value is not None, map(s.value, reversed(join.inputs if join else [])))
+    known = [size for part in reversed(list(parts)) for size in np.ravel(np.asarray(part))]
+    need(len(known) >= max(rank - 2, 1), "its sizes are not constant")
+    return np.array([-1] * (rank - len(known)) + known)
 
 
 def _weights(

@@ -16,7 +16,7 @@ _REDUCERS = [
 ]
 
 
-@rewrite(*_REDUCERS, "Squeeze", "Unsqueeze", note=_COST)
+@rewrite(*_REDUCERS, "Squeeze", "Unsqueeze", causes=["input-not-initializer"], note=_COST)
 def axes_as_shape(s: Site) -> Tensor:
     """Turns run-time axes into the target of a Reshape."""
     x, axes = s.inputs(2)

@@ -47,3 +47,29 @@ def deform_conv(s: Site) -> Tensor:
     known, flat = s.value(w), [filters, depth * taps, 1, 1]
     weight = s.reshape(w, flat) if known is None else known.reshape(flat)
     return s.Conv(s.reshape(sampled, [batch, channels * taps, *out]), weight, bias, group=s.attrs.get("group"))
+
+
+@rewrite("RoiAlign", note="Each box is sampled in every image of the batch.")
+def roi_align(s: Site) -> Tensor:
+    """Samples a fixed grid in each box with GridSample, then averages."""
+    x, boxes, images = s.inputs(3)
+    ratio, out = s.attrs.get("sampling_ratio", 0), [s.attrs.get(f"output_{side}", 1) for side in ("height", "width")]
+    need(ratio > 0 and s.attrs.get("mode", "avg") == "avg", "it takes maxima, or as many samples as the box is large")
+    centred = s.attrs.get("coordinate_transformation_mode", "half_pixel") == "half_pixel"
+    (batch, channels, *image), number, dtype = s.sizes(x), s.sizes(boxes)[0], s.dtype(x)
+    boxes = s.Sub(s.Mul(boxes, s.attrs.get("spatial_scale", 1.0)), 0.5 * centred)
+    whole, coordinates, inside = s.shape([number, out[0] * ratio, out[1] * ratio]), [], []
+    for i in range(2):
+        start, end = (s.reshape(s.Gather(boxes, k - i, axis=1), [-1, 1, 1]) for k in (1, 3))
+        extent = s.Sub(end, start) if centred else s.Max(s.Sub(end, start), 1)
+        steps = (np.arange(out[i] * ratio) + 0.5) / (out[i] * ratio)
+        places = s.Add(start, s.Mul(extent, steps.reshape((1, -1) if i else (-1, 1)).astype(dtype)))
+        size = s.cast(s.shape([image[i]]), dtype)
+        inside.append(s.Not(s.Or(s.Less(places, -1), s.Greater(places, size))))
+        unit = s.Expand(s.Sub(s.Div(s.Add(s.Mul(places, 2), 1), size), 1), whole)
+        coordinates.insert(0, s.reshape(unit, [1, number, -1, 1]))
+    grid = s.Expand(s.Concat(*coordinates, axis=3), s.shape([batch, 1, 1, 1]))
+    sampled = s.Transpose(s.GridSample(x, grid, padding_mode="border"), perm=[0, 2, 1, 3])
+    own = s.GatherND(sampled, s.Concat(s.Unsqueeze(images, [1]), s.Unsqueeze(s.iota(number), [1]), axis=1))
+    own = s.Where(s.Unsqueeze(s.And(*inside), [1]), s.reshape(own, [number, channels, out[0] * ratio, -1]), 0)
+    return s.AveragePool(own, kernel_shape=[ratio] * 2, strides=[ratio] * 2)

@@ -77,7 +77,7 @@ def widen_integers(s: Site) -> None:
     for node in s.in_order(region.nodes):
         results = region.redo(node)
         s.replace(node, *(region.leave(old, new) for old, new in zip(node.outputs, results, strict=True)))
-    need(region.gains or s.retyped)
+    need(s.retyped or (region.gains and id(s.node) in region.nodes))
 
 
 class _Region:
