@@ -11,6 +11,7 @@ from onnxtrt_debug.fixes.proof import fitted
 from onnxtrt_debug.fixes.surgery import name_nodes
 from onnxtrt_debug.graph.load import share_weights
 from onnxtrt_debug.graph.runtime import Values
+from onnxtrt_debug.graph.samples import spanning
 from onnxtrt_debug.options import Until
 from onnxtrt_debug.pipeline.bisect import with_tensorrt
 from onnxtrt_debug.pipeline.folder import WEIGHTS
@@ -41,10 +42,17 @@ class Bench:
         job, first = self.job, self.job.loaded.sampler
         path = job.loaded.graph.folder / f"draft-{next(self._numbers)}.pb"
         path.write_bytes(model.SerializeToString())
-        options = replace(job.options, inputs=None)
-        loaded = Loaded.open(path, options, {}, first.profile)
-        loaded.sampler.reopen_defaults(first.defaulted)
-        loaded.sampler.saved = [fitted(loaded.graph, sample) for sample in first.saved]
+        sizes = {name: ends for name, ends in first.profile.items() if name not in first.shape_inputs}
+        loaded = Loaded.open(path, replace(job.options, inputs=None), {}, sizes)
+        sampler = loaded.sampler
+        sampler.saved = [fitted(loaded.graph, sample) for sample in first.saved]
+        for name in sampler.shape_inputs:  # a rewrite may have made it one
+            seen = [sample[name].ravel().tolist() for sample in first.saved]
+            if ends := first.profile[name] if name in first.shape_inputs else seen and spanning(seen, seen[0]):
+                sampler.given[name] = sampler.profile[name] = ends
+        sampler.reopen_defaults(
+            [name for name in sampler.profile if name in first.defaulted or name not in sampler.given]
+        )
         return loaded
 
     def bisect(self, loaded: Loaded, until: Until | None) -> Report:

@@ -173,7 +173,9 @@ class Search:
         for finding in report.findings:
             for name in (name for culprit in culprits(draft.loaded.graph, finding) for name in culprit.own):
                 origin = draft.origins.get(name)
-                if origin is None or finding.cured_by_cut or (origin.rewrite.opens and _was_of_use(draft, origin)):
+                while origin and origin.rewrite.opens and _was_of_use(draft, origin):
+                    origin = origin.parent
+                if origin is None or finding.cured_by_cut:
                     continue
                 root = next((each for each in origin.line() if not each.rewrite.opens), origin)
                 roots.add(key := (root.rewrite.name, root.nodes[0]))

@@ -11,7 +11,7 @@ from tests.kit import model, normal
 CASES = {}
 # This TensorRT builds the cases of these rewrites as they are, or another rewrite comes first.
 FORCED = {"explicit-pool-pads", "rnn-time-first", "trilu-as-mask", "compute-in-float32", "constant-branch"}
-FORCED |= {"resize-all-axes", "each-axis", "rnn-unrolled", "one-hot"}
+FORCED |= {"resize-all-axes", "each-axis", "rnn-unrolled", "one-hot", "filled-operand"}
 MS = ', "com.microsoft" : 1'
 NEWEST = defs.onnx_opset_version()
 
@@ -581,6 +581,12 @@ def masking(pick):
     return graph(
         "float[N,3] x, float[N,3,2] r", f"{MASKING} {end}", z=f32(pick(0, 1, 9, -9)), flat=i64(-1), zero=i64(0)
     )
+
+
+@case("filled-operand")
+def filled_operand(pick):
+    fill = f"s = Shape(x) f = ConstantOfShape<value=float[1]{{{pick(0, 1, 2)}}}>(s)"
+    return graph("float[N,3] x", f"{fill} y = {pick('Add', 'Sub', 'Mul', 'Div')}({pick('x, f', 'f, x')})")
 
 
 @case("one-hot")

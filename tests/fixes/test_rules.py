@@ -68,6 +68,11 @@ def test_a_rewrite_computes_what_the_original_does(case, tmp_path_factory, data,
             np.testing.assert_array_equal(got, expected)
 
 
+def test_every_rewrite_is_documented():
+    page = (kit.ROOT / "docs" / "rewrites.md").read_text("utf-8")
+    assert [name for name in REWRITES if f"`{name}`" not in page] == []
+
+
 def test_every_exact_rewrite_has_a_case():
     assert {name for name, _ in CASES.values()} == {each.name for each in built_in() if not each.approximate}
 

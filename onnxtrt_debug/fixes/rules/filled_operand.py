@@ -1,0 +1,24 @@
+"""Arithmetic with zeros_like(x) and its kin, on which the builder can fail where shapes are dynamic."""
+
+import itertools
+
+from onnx import (
+    numpy_helper,
+)
+
+from onnxtrt_debug.fixes.rewrite import Declined, Tensor, rewrite
+from onnxtrt_debug.fixes.site import Site
+
+
+@rewrite("Add", "Sub", "Mul", "Div", causes=["internal-error"])
+def filled_operand(s: Site) -> Tensor:
+    """Uses one number in place of a tensor that is filled with it in the other operand's shape."""
+    for i, (filled, other) in enumerate(itertools.permutations(s.node.inputs)):
+        fill = s.maker(filled, "ConstantOfShape")
+        shape = s.maker(fill.inputs[0], "Shape") if fill else None
+        if fill and shape and not shape.attrs and shape.inputs[0] is other:
+            value = numpy_helper.to_array(fill.attrs["value"]).item() if fill.attrs else 0
+            if value == (s.node.op in ("Mul", "Div")) and (i or s.node.op in ("Add", "Mul")):
+                return other
+            return s.op(s.node.op, *((other, value) if i else (value, other)))
+    raise Declined
