@@ -1,5 +1,6 @@
 """The build stage: finds what the builder refuses, and builds each segment's engine."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +24,9 @@ from onnxtrt_debug.text import count
 
 _ABOUT_SIZES = frozenset({"shape-mismatch", "profile-invalid", "profile-missing"})
 _WHATEVER_THE_SIZES = frozenset({"no-implementation", "if-branch-mismatch", "unsupported-op"})
+_MALFORMED_PROFILE = re.compile(
+    r"profile \d+ (has|provides) |tensor .* and profile \d|no optimization profile|missing \w+ in profile"
+)
 _HEADROOM = 4  # how far an engine's profile reaches beyond the data-dependent sizes that were seen
 
 
@@ -76,6 +80,9 @@ def _excuse(job: Job, split: Split, builder: TensorRT, fault: Fault, group: list
     graph, edges = split.graph, split.edges
     piece = fault.reproducer.piece
     notices = [Notice(fault.message, walk.label(graph.nodes[max(group)]))]
+    if _MALFORMED_PROFILE.search(fault.message):
+        job.doubt("profile-invalid", "TensorRT refuses a profile itself, so some nodes were not judged.", *notices)
+        return True
     if edges.guessed.intersection(piece.inputs) and fault.cause not in _WHATEVER_THE_SIZES:
         job.doubt("unjudged", "Some nodes fail on guessed shapes and were not judged; give --cut-shapes.", *notices)
         return True
@@ -179,7 +186,7 @@ def record(
         size=Path(verdict.engine).stat().st_size,
         cached=verdict.cached,
         log=job.keep(verdict.log, f"logs/{segment.name}.build.log"),
-        layers=job.folder.write(f"{stem}.layers.json", _layers(job, verdict).encode()),
+        layers=job.folder.write(f"{stem}.layers.json", _layers(job, settings, verdict).encode()),
         command=replace(settings, by_casting=settings.casts(features)).command(
             bool(features.targets), source, segment.engine, verdict.profiles, job.workers.plugins
         ),
@@ -187,12 +194,12 @@ def record(
     )
 
 
-def _layers(job: Job, verdict: Verdict) -> str:
+def _layers(job: Job, settings: Settings, verdict: Verdict) -> str:
     """The engine's own account of its layers where it can be loaded; otherwise the network's."""
     assert verdict.engine is not None
     if job.engines.why_not is None:
         try:
-            return str(job.engines.describe(Path(verdict.engine))["layers"])
+            return str(job.runner(settings).describe(Path(verdict.engine))["layers"])
         except RunFailed:  # built for another GPU
             pass
     return verdict.layers
