@@ -7,6 +7,8 @@ import runpy
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
+from onnx import NodeProto
+
 from onnxtrt_debug.errors import InputError
 from onnxtrt_debug.fixes import rules
 from onnxtrt_debug.fixes.rewrite import Rewrite
@@ -34,7 +36,7 @@ def catalogue(own: Iterable[str | Path | Rewrite] = ()) -> list[Rewrite]:
 
 def suggested(graph: Graph, blamed: Mapping[int, Collection[str]], cause: str, folds: bool) -> list[str]:
     """The built-in rewrites that are meant for this cause, and for these nodes or the named ones inside them."""
-    nodes = []
+    nodes: list[NodeProto] = []
     for n, inner in blamed.items():
         named = [node for node in graph.inner_nodes(graph.nodes[n]) if node.name in inner] if inner else []
         nodes += named if named and cause != "loop-state-shape" else [graph.nodes[n]]

@@ -17,23 +17,10 @@ _ALONG_AXIS = {
     "GatherElements": 0,
     "LayerNormalization": -1,
 }
-_SHAPE_ARITHMETIC = frozenset(
-    [
-        "Add",
-        "Cast",
-        "Concat",
-        "ConstantOfShape",
-        "Equal",
-        "Gather",
-        "Mul",
-        "Reshape",
-        "Shape",
-        "Slice",
-        "Squeeze",
-        "Unsqueeze",
-        "Where",
-    ]
-)
+_SHAPE_ARITHMETIC = frozenset({
+    "Add", "Cast", "Concat", "ConstantOfShape", "Equal", "Gather", "Mul", "Reshape", "Shape", "Slice", "Squeeze",
+    "Unsqueeze", "Where",
+})  # fmt: skip
 
 
 @dataclass(frozen=True)

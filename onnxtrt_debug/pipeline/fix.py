@@ -18,6 +18,7 @@ from onnxtrt_debug.options import Options
 from onnxtrt_debug.pipeline.fix_bench import Bench
 from onnxtrt_debug.pipeline.fix_result import Applied, FixResult, IoChange, Refused, Status
 from onnxtrt_debug.pipeline.fix_search import Draft, Search
+from onnxtrt_debug.pipeline.folder import SCRATCH
 from onnxtrt_debug.pipeline.job import Listener, new_workers, running
 from onnxtrt_debug.pipeline.loaded import Loaded
 from onnxtrt_debug.report import Parity, Report
@@ -52,7 +53,7 @@ def fix(
     try:
         with (
             tempfile.TemporaryDirectory(prefix=".onnxtrt-debug-", dir=output.parent) as scratch,
-            new_workers(options, Path(scratch)) as workers,
+            new_workers(options, Path(scratch) / SCRATCH) as workers,
             running(options, config, loaded, loaded.new_report("fix"), workers, listener) as job,
         ):
             job.start_tensorrt()

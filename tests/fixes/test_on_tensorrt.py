@@ -24,7 +24,7 @@ OPTIONS = Options(until="build", jobs=1)
 def shared(tmp_path_factory):
     """One worker for all cases."""
     home = tmp_path_factory.mktemp("bench")
-    with contextlib.closing(OutputFolder(home)) as folder, new_workers(OPTIONS, home) as workers:
+    with contextlib.closing(OutputFolder(home)) as folder, new_workers(OPTIONS, folder.scratch) as workers:
         yield folder, workers
 
 

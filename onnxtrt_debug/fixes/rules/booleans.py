@@ -5,26 +5,13 @@ import numpy as np
 from onnxtrt_debug.fixes.rewrite import Tensor, need, rewrite
 from onnxtrt_debug.fixes.site import Site
 
+_OPS = (
+    "ArgMax", "ArgMin", "Equal", "GatherElements", "GatherND", "Pad", "ReduceMax", "ReduceMin", "ReverseSequence",
+    "ScatterElements", "ScatterND", "Tile", "Where",
+)  # fmt: skip
 
-@rewrite(
-    *[
-        "ArgMax",
-        "ArgMin",
-        "Equal",
-        "GatherElements",
-        "GatherND",
-        "Pad",
-        "ReduceMax",
-        "ReduceMin",
-        "ReverseSequence",
-        "ScatterElements",
-        "ScatterND",
-        "Tile",
-        "Where",
-    ],
-    causes=["unsupported-dtype"],
-    order=5,
-)
+
+@rewrite(*_OPS, causes=["unsupported-dtype"], order=5)
 def booleans_as_integers(s: Site) -> list[Tensor]:
     """Computes on int32 instead of bool."""
     node = s.node

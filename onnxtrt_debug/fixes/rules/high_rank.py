@@ -4,8 +4,6 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
 from onnxtrt_debug.fixes.kinds import BROADCASTING, UNARY
 from onnxtrt_debug.fixes.rewrite import Declined, Node, Tensor, need, rewrite
 from onnxtrt_debug.fixes.site import Site, Size
@@ -87,9 +85,9 @@ def _redone(s: Site, node: Node, view: Callable[[Tensor], _View]) -> _View:
         data = s.Gather(_around(s, x, axis), s.reshape(second, [-1]), axis=1)
         return _View(data, [*sizes[:axis], *s.sizes(second), *sizes[axis + 1 :]])
     if node.op == "Slice" and s.opset >= 10:
-        starts, ends, axes, steps = (None if t is None else s.known(t) for t in s.inputs(5, node)[1:])
+        starts, ends, named, steps = (None if t is None else s.known(t) for t in s.inputs(5, node)[1:])
         data, sizes = x.data, list(sizes)
-        for i, axis in enumerate(range(np.size(starts)) if axes is None else axes % rank):
+        for i, axis in enumerate(range(s.known(second).size) if named is None else named % rank):
             first, last, step = (None if each is None else each[i : i + 1].tolist() for each in (starts, ends, steps))
             data = s.Slice(_around(s, _View(data, sizes), axis), first, last, [1], step)
             sizes[axis] = s.sizes(data)[1]

@@ -9,27 +9,13 @@ from onnxtrt_debug.graph import infer, ops
 _LOW = ("float16", "bfloat16")
 
 
-@rewrite(
-    *[
-        "Add",
-        "Clip",
-        "Concat",
-        "Conv",
-        "Div",
-        "Gemm",
-        "LayerNormalization",
-        "MatMul",
-        "Max",
-        "Min",
-        "Mul",
-        "Pow",
-        "PRelu",
-        "Sub",
-        "Where",
-    ],
-    causes=["invalid-node", "unsupported-dtype"],
-    order=1,
-)
+_OPS = (
+    "Add", "Clip", "Concat", "Conv", "Div", "Gemm", "LayerNormalization", "MatMul", "Max", "Min", "Mul", "Pow",
+    "PRelu", "Sub", "Where",
+)  # fmt: skip
+
+
+@rewrite(*_OPS, causes=["invalid-node", "unsupported-dtype"], order=1)
 def match_operand_types(s: Site) -> list[Tensor]:
     """Casts float operands to the type of the first computed one."""
     floats = [x for x in s.node.inputs if x.name and "float" in s.dtype(x).name]

@@ -21,48 +21,16 @@ from onnxtrt_debug.graph import ops
 
 _WIDE = {"int8": "int32", "uint8": "int32", "int16": "int32", "uint16": "int32", "uint32": "int64", "uint64": "int64"}
 _OVERFLOWING = frozenset({"Abs", "Add", "CumSum", "Div", "MatMul", "Mul", "Neg", "ReduceProd", "ReduceSum", "Sub"})
-_ORDERING = frozenset(
-    [
-        "ArgMax",
-        "ArgMin",
-        "Clip",
-        "Greater",
-        "GreaterOrEqual",
-        "Less",
-        "LessOrEqual",
-        "Max",
-        "Min",
-        "ReduceMax",
-        "ReduceMin",
-        "TopK",
-    ]
-)
+_ORDERING = frozenset({
+    "ArgMax", "ArgMin", "Clip", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min", "ReduceMax",
+    "ReduceMin", "TopK",
+})  # fmt: skip
 _IN_FLOAT = frozenset({"MaxPool", "Resize"})
-_PLAIN = (ops.MOVERS - {"Cast"}) | frozenset(
-    [
-        "Concat",
-        "DepthToSpace",
-        "Equal",
-        "GatherElements",
-        "GatherND",
-        "Mod",
-        "NonZero",
-        "OneHot",
-        "Pad",
-        "Pow",
-        "Relu",
-        "ReverseSequence",
-        "ScatterElements",
-        "ScatterND",
-        "Shape",
-        "Sign",
-        "Size",
-        "SpaceToDepth",
-        "Split",
-        "Trilu",
-        "Where",
-    ]
-)
+_PLAIN = (ops.MOVERS - {"Cast"}) | frozenset({
+    "Concat", "DepthToSpace", "Equal", "GatherElements", "GatherND", "Mod", "NonZero", "OneHot", "Pad", "Pow", "Relu",
+    "ReverseSequence", "ScatterElements", "ScatterND", "Shape", "Sign", "Size", "SpaceToDepth", "Split", "Trilu",
+    "Where",
+})  # fmt: skip
 
 
 @rewrite(causes=["unsupported-dtype"], order=4)
@@ -72,6 +40,8 @@ def widen_integers(s: Site) -> None:
     need(region.nodes or region.tensors)
     for tensor in s.graph.inputs if s.scope.is_main else ():
         if tensor.name in region.tensors and s.dtype(tensor).itemsize > 1:
+            follows = all(id(reader) in region.nodes for reader in tensor.outputs)
+            need(follows and tensor.name not in s.scope.captured, f"a node needs '{tensor.name}' in its own type")
             region.wide[tensor.name] = tensor
             s.retype(tensor, _retyped(s, tensor))
     for node in s.in_order(region.nodes):
