@@ -9,6 +9,11 @@ from onnxtrt_debug.fixes.site import Site
 from onnxtrt_debug.graph.weights import Array
 
 _INT64 = np.iinfo(np.int64)
+_PACKED = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}
+
+
+def bounds(dtype: np.dtype[Any]) -> tuple[int, int]:
+    return _PACKED.get(dtype.name) or (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def widened(s: Site, tensor: Tensor, dtype: Any) -> Tensor:
@@ -46,12 +51,12 @@ def is_within(s: Site, tensor: Tensor, dtype: np.dtype[Any]) -> bool:
     if s.dtype(tensor) == np.bool_:
         return True
     clip = s.maker(tensor, "Clip")
-    if clip is None or dtype.kind not in "iu" or not (s.dtype(tensor).kind == "i" or s.maker(clip.inputs[0], "Round")):
+    if clip is None or "int" not in dtype.name or not (s.dtype(tensor).kind == "i" or s.maker(clip.inputs[0], "Round")):
         return False
     low, high = map(s.value, s.inputs(3, clip)[1:])
     if low is None or high is None or low % 1 or high % 1:
         return False
-    return bool(np.iinfo(dtype).min <= int(low) and int(high) <= np.iinfo(dtype).max)
+    return bounds(dtype)[0] <= int(low) and int(high) <= bounds(dtype)[1]
 
 
 def wrapped(s: Site, tensor: Tensor, dtype: np.dtype[Any]) -> Tensor:

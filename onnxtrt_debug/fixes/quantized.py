@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from onnxtrt_debug.fixes.integers import widened
+from onnxtrt_debug.fixes.integers import bounds, widened
 from onnxtrt_debug.fixes.rewrite import Node, Tensor, need
 from onnxtrt_debug.fixes.site import Site
 
 COST = "The file keeps its 8-bit weights; the engine computes in float and may store them so."
-_SMALL = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}
 
 
 def as_float(s: Site, tensor: Tensor) -> Tensor:
@@ -28,9 +27,8 @@ def centred(s: Site, levels: Tensor, zero: Tensor | None, spread: Callable[[Tens
 def levels_of(s: Site, scaled: Tensor, zero: Tensor | None, dtype: np.dtype[Any]) -> Tensor:
     """Rounds, shifts by a float32 zero point and saturates."""
     need("int" in dtype.name, f"it quantizes to {dtype.name}")
-    low, high = _SMALL.get(dtype.name) or (np.iinfo(dtype).min, np.iinfo(dtype).max)
     shifted = scaled if zero is None else s.Add(s.Round(scaled), zero)
-    return s.cast(s.Clip(s.Round(shifted), low, high), dtype)
+    return s.cast(s.Clip(s.Round(shifted), *bounds(dtype)), dtype)
 
 
 def along(s: Site, parameter: Tensor, like: Tensor, axis: int, block: int = 0) -> Tensor:

@@ -53,6 +53,25 @@ def computed_axes(pick):
     return graph("float[N,3,4] x", body, k=np.int64(pick(1, -1)), s=i64(1))
 
 
+@case("fold")
+def computed_axes_in_a_branch(pick):
+    then = f"t () => (float[2,1] p) {{ p = {pick('ReduceMean', 'ReduceSum')}(x, a) }}"
+    other = "e () => (float[2,1] q) { b = Reshape(k, s) q = ReduceMax(x, b) }"
+    body = f"a = Reshape(k, s) y = If<then_branch={then}, else_branch={other}>(c)"
+    return graph("float[2,3] x, bool c", body, k=np.int64(1), s=i64(1))
+
+
+@case("quantize-in-float")
+def four_bit_pair(pick):
+    body = f"q = QuantizeLinear<output_dtype={pick(21, 22)}>(x, s) y = DequantizeLinear(q, s)"
+    return graph("float[N,3] x", body, opset=21, s=f32(0.3))
+
+
+@case("compress-as-gather")
+def computed_compress(pick):
+    return graph("float[N] x", "g = Greater(x, z) c = Compress(x, g) y = ReduceSum(c)", z=f32(pick(0, 9)))
+
+
 @case("drop-unused")
 def unread_weight(pick):
     return graph("float[2] x", "y = Relu(x)", junk=np.zeros(2, pick(np.uint64, np.int16)))
@@ -351,13 +370,14 @@ def uneven_branches(pick):
 
 @case("unroll-loop")
 def growing_loop(pick):
-    step = """b (int64 i, bool c, float[?] s) => (bool d, float[?] t, float u)
-        { d = Identity(c) m = Sin(s) t = Concat<axis=0>(s, m) u = Cast<to=1>(i) }"""
+    step = f"""b (int64 i, bool c, float[?] s) => (bool d, float[?] t, float u)
+        {{ d = {pick("Identity(c)", "Greater(one, i)")} m = Sin(s) t = Concat<axis=0>(s, m) u = Cast<to=1>(i) }}"""
     return graph(
         "float[2] x",
         f"y, z = Loop<body={step}>(n, go, x)",
         "float y, float z",
         n=np.int64(pick(3, 1)),
+        one=np.int64(1),
         go=np.array(True),
     )
 

@@ -36,13 +36,5 @@ def test_a_rewrite_gives_a_model_that_builds(case, shared, tmp_path):
 
     result = fix_on(Search(Bench(job), catalogue(), False, True), tmp_path / "fixed.onnx", FORCED & {name})
 
-    assert name in [step.rewrite for step in result.rewrites], (
-        result.status,
-        [s.rewrite for s in result.rewrites],
-        result.refused,
-        [f.message for f in result.remaining],
-    )
-    assert result.status == ("fixed" if result.check else "unverified"), (
-        result.refused,
-        [f.message for f in result.remaining],
-    )
+    assert name in [step.rewrite for step in result.rewrites], result.to_json()
+    assert result.status == ("fixed" if result.check else "unverified"), result.to_json()

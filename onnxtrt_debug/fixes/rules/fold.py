@@ -22,7 +22,7 @@ def fold(s: Site) -> list[Tensor] | None:
     computed = {
         tensor.name: s.constant(value)
         for tensor in node.inputs
-        if tensor.inputs and not s.maker(tensor, "Constant") and (value := s.value(tensor)) is not None
+        if s.scope.facts.graph.literal(tensor.name) is None and (value := s.value(tensor)) is not None
         if _is_plain(value)
     }
     need(computed)

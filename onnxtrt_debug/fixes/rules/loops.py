@@ -7,6 +7,8 @@ from onnxtrt_debug.fixes.rewrite import Declined, Tensor, need, rewrite
 from onnxtrt_debug.fixes.site import Site
 from onnxtrt_debug.fixes.splice import splice
 from onnxtrt_debug.graph import infer, walk
+from onnxtrt_debug.graph.cut import cut
+from onnxtrt_debug.graph.runtime import Session
 
 _MOST_NODES = 20_000
 
@@ -14,10 +16,8 @@ _MOST_NODES = 20_000
 @rewrite("Loop", causes=["loop-state-shape"], opens=True, order=1, note="The body is repeated for each step.")
 def unroll_loop(s: Site) -> list[Tensor]:
     """Unrolls a Loop with a constant number of steps."""
-    (limit, condition), body = s.inputs(2), s.attrs["body"]
-    need(limit is not None and _never_stops(s, body, condition), "it may stop early")
-    steps, state = s.known(limit).item(), list(s.node.inputs[2:])
-    need(0 < steps * max(len(body.node), 1) <= _MOST_NODES, f"it has {steps:,} steps")
+    body, state = s.attrs["body"], list(s.node.inputs[2:])
+    steps = _steps(s, body)
     true, scanned = s.constant(True), []
     for step in range(steps):
         results = splice(s, body, [s.constant(step, np.int64), true, *state])[1:]
@@ -26,16 +26,23 @@ def unroll_loop(s: Site) -> list[Tensor]:
     return [*state, *(s.Concat(*column, axis=0) for column in zip(*scanned, strict=True))]
 
 
-def _never_stops(s: Site, body: GraphProto, condition: Tensor | None) -> bool:
-    if condition is not None and not s.known(condition).all():
-        return False
-    name = body.output[0].name
-    for node in reversed(body.node):
-        if name in node.output and (node.op_type == "Identity" or node.op_type == "Cast"):
-            name = node.input[0]
-    facts = s.scope.facts.around(body.node[0].name) if body.node else None
-    value = facts.value(name) if facts else None
-    return name == body.input[1].name or (value is not None and bool(value.all()))
+def _steps(s: Site, body: GraphProto) -> int:
+    """How often the body runs. Its condition may depend on the step's number, and on nothing else that varies."""
+    limit, condition = s.inputs(2)
+    most = _MOST_NODES // max(len(body.node), 1)
+    last = most + 1 if limit is None else s.known(limit).item()
+    need(last > 0 and (condition is None or s.known(condition).all()), "it never runs")
+    counter, going, again = body.input[0].name, body.input[1].name, body.output[0].name
+    if again != going:
+        if (facts := s.scope.facts.around(body.node[0].name)) is None:
+            raise Declined("the types in its body are unknown")
+        piece = cut(facts.graph, facts.graph.upstream([again]), [again], facts.edges.input_type)
+        need({counter, going}.issuperset(piece.inputs), "the data decides when it stops")
+        session = Session(piece.model, facts.graph.folder)
+        runs = (session.run({counter: np.array(i, np.int64), going: np.array(True)}) for i in range(min(last, most)))
+        last = next((i + 1 for i, results in enumerate(runs) if not results[again].all()), last)
+    need(last <= most, f"it has more than {most:,} steps")
+    return int(last)
 
 
 @rewrite("Loop", causes=["unsupported-op", "unsupported-dtype"])

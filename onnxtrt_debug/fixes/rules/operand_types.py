@@ -7,8 +7,6 @@ from onnxtrt_debug.fixes.site import Site
 from onnxtrt_debug.graph import infer, ops
 
 _LOW = ("float16", "bfloat16")
-
-
 _OPS = (
     "Add", "Clip", "Concat", "Conv", "Div", "Gemm", "LayerNormalization", "MatMul", "Max", "Min", "Mul", "Pow",
     "PRelu", "Sub", "Where",

@@ -36,7 +36,8 @@ def deform_conv(s: Site) -> Tensor:
     groups, taps, channels = s.attrs.get("offset_group", 1), math.prod(kernel), depth * s.attrs.get("group", 1)
     strides, dilations = (s.attrs.get(name) or [1, 1] for name in ("strides", "dilations"))
     rows, pads, dtype = s.product([batch, groups]), s.attrs.get("pads") or [0] * 4, s.dtype(x)
-    shifts, coordinates = s.reshape(offset, [rows, taps, 2, *out]), []
+    shifts = s.reshape(offset, [rows, taps, 2, *out])
+    coordinates: list[Tensor] = []
     for i, within in enumerate(np.indices(kernel).reshape(2, taps, 1, 1)):
         starts = s.reshape(s.cast(s.Mul(s.iota(out[i]), strides[i]), dtype), [-1, 1] if i == 0 else [-1])
         places = s.Add(s.Gather(shifts, i, axis=2), s.Add(starts, (within * dilations[i] - pads[i]).astype(dtype)))
@@ -58,7 +59,8 @@ def roi_align(s: Site) -> Tensor:
     centred = s.attrs.get("coordinate_transformation_mode", "half_pixel") == "half_pixel"
     (batch, channels, *image), number, dtype = s.sizes(x), s.sizes(boxes)[0], s.dtype(x)
     boxes = s.Sub(s.Mul(boxes, s.attrs.get("spatial_scale", 1.0)), 0.5 * centred)
-    whole, coordinates, inside = s.shape([number, out[0] * ratio, out[1] * ratio]), [], []
+    whole, inside = s.shape([number, out[0] * ratio, out[1] * ratio]), []
+    coordinates: list[Tensor] = []
     for i in range(2):
         start, end = (s.reshape(s.Gather(boxes, k - i, axis=1), [-1, 1, 1]) for k in (1, 3))
         extent = s.Sub(end, start) if centred else s.Max(s.Sub(end, start), 1)
