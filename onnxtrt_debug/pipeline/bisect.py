@@ -51,7 +51,10 @@ def bisect(
     model, options = Path(model), options or Options()
     if len(options.python) > 1:
         return across_versions(
-            lambda *given: run_bisect(model, *given, "bisect"), Path(output or default_folder(model)), options, listener
+            lambda folder, own: run_bisect(model, folder, own, listener, "bisect"),
+            Path(output or default_folder(model)),
+            options,
+            listener,
         )
     return run_bisect(model, output, options, listener, "bisect")
 
@@ -70,7 +73,7 @@ def run_bisect(
         split = Split(loaded.graph, loaded.edges, forced_out(loaded.graph, options, report))
         job = stack.enter_context(running(options, config, loaded, report, workers, listener))
         no_tensorrt = _prepare_backend(job)
-        resumes = _was_cut_short(job)
+        resumes = bool(options.check) and _was_cut_short(job)
         job.take_in_model()
         with reporting(job):
             for stage in STAGES:
@@ -96,14 +99,15 @@ def _check_usage(options: Options, config: Config) -> None:
         raise InputError("--check needs {} where the candidate model goes, as in --check 'trtexec --onnx={}'.")
     if options.check and (options.until or options.plugins or options.python or config.common != Settings()):
         raise InputError(
-            "--check replaces TensorRT, so --until, --plugins, --python and builder options do not apply. Put them in the command."
+            "--check replaces TensorRT, so --until, --plugins, --python and builder options do not apply. "
+            "Put them in the command."
         )
     if options.retries and not options.check:
         raise InputError("--retries applies to --check. TensorRT's own failures are always tried again.")
 
 
 def _prepare_backend(job: Job) -> str | None:
-    """Starts TensorRT and checks the options against it, before an earlier result is touched. Says why there is none."""
+    """Starts TensorRT and checks the options, before an earlier result is touched. Says why there is none."""
     options = job.options
     if options.check or options.until == "plan":
         return None
