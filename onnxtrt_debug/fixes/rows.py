@@ -56,12 +56,22 @@ def through(s: Site, node: Node, tags: dict[str, Rows]) -> Rows | None:
     need(not numbered or node.op in ("Add", "Cast", "Concat", "Expand", "Reshape", "Unsqueeze"), _mixes(node))
     need(not numbered or node.op != "Add" or len(carriers) == 1, _mixes(node))
     axis = _axis_after(s, node, carriers, first is not None and first.axis is not None)
+    if axis is None and node.op == "Reshape" and counts:
+        axis = _axis_in_shape(s, node.inputs[1], tags)
     need(axis is not None and not node.domain, _mixes(node))
     return Rows(mask, axis, numbered)
 
 
 def _mixes(node: Node) -> str:
     return f"{node.name}, a {node.op}, may depend on which rows are selected"
+
+
+def _axis_in_shape(s: Site, shape: Tensor, tags: dict[str, Rows]) -> int | None:
+    """Where the rows are in a shape that starts with that of a tensor of rows."""
+    join = s.maker(shape, "Concat")
+    node = s.maker(join.inputs[0] if join else shape, "Shape")
+    tag = tags.get(node.inputs[0].name) if node and not node.attrs else None
+    return tag.axis if tag else None
 
 
 def _from_counts(s: Site, node: Node, given: list[Rows | None], tags: dict[str, Rows]) -> Rows | None:
@@ -77,8 +87,7 @@ def _from_counts(s: Site, node: Node, given: list[Rows | None], tags: dict[str, 
         need(s.known(node.inputs[0]) == 0 and s.known(node.inputs[2]) == 1, _mixes(node))
         return Rows(mask, 0, numbered=True)
     if node.op == "ConstantOfShape" or (node.op == "Expand" and not given[0]):
-        shape = s.maker(node.inputs[-1], "Shape")
-        return Rows(mask, tags[shape.inputs[0].name].axis if shape and not shape.attrs else 0)
+        return Rows(mask, _axis_in_shape(s, node.inputs[-1], tags) or 0)
     need(node.op in _SHAPE_ARITHMETIC and s.dtype(node.outputs[0]).kind in "ib", f"{node.name} uses the number of rows")
     return Rows(mask, None)
 
@@ -93,7 +102,8 @@ def _axis_after(s: Site, node: Node, carriers: list[tuple[Tensor, int]], is_data
             for each in node.inputs
             if op != "Expand" and each.name and all(each is not c for c, _ in carriers)
         ]
-        alone = all(len(dims) < rank - axis or dims[axis - rank] == 1 for dims in others)
+        # A size that does not follow from the mask fits any number of rows only by being 1.
+        alone = all(len(dims) < rank - axis or dims[axis - rank] in (1, None) for dims in others)
         return s.rank(node.outputs[0]) + from_end.pop() if len(from_end) == 1 and alone else None
     if not is_data:  # the rows are indices into a table
         if op == "Gather":

@@ -68,4 +68,9 @@ def _applied(step: "Applied") -> Iterator[Line]:
     yield [(step.rewrite, "bold"), f"  {count(len(step.nodes), 'node')}  {some(step.nodes, 2)}"]
     yield [f"   {step.summary}"]
     verdict = (step.verdict, "green" if step.verdict == "exact" else "yellow")
-    yield ["   ", verdict, f"{error}, {cost}, {step.nodes_added:+,} nodes", f". {step.note[:300]}" * bool(step.note)]
+    yield [
+        "   ",
+        verdict,
+        f"{error}, {cost}, {step.nodes_added:+,} node{'s' * (abs(step.nodes_added) != 1)}",
+        f". {step.note[:300]}" * bool(step.note),
+    ]
