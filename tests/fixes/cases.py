@@ -607,8 +607,8 @@ def masking(pick):
 def masked_columns(pick):
     """PyTorch's x[:, mask] /= w[mask]."""
     select = "m = Greater(w, z) n = NonZero(m) i = Transpose(n) a = Gather<axis=1>(x, i) b = Gather(w, i) d = Div(a, b)"
-    place = "r = Mul(i, zero) s = Shape(r) u = Reshape(d, s) p = Unsqueeze(r, last) q = Unsqueeze(i, last)"
-    body = f"{select} {place} j = Concat<axis=-1>(p, q) y = ScatterND(x, j, u)"
+    place = "r = Mul(i, zero) s = Shape(r) u = Reshape<allowzero=1>(d, s) p = Unsqueeze(r, last)"
+    body = f"{select} {place} q = Unsqueeze(i, last) j = Concat<axis=-1>(p, q) y = ScatterND(x, j, u)"
     return graph("float[1,N] x, float[N] w", body, z=f32(pick(0, 9)), zero=i64(0), last=i64(-1))
 
 
