@@ -55,7 +55,10 @@ def _headline(result: "FixResult") -> str:
     if result.status == "partial":
         left = len(result.remaining)
         split = f"; the rest builds as {count(result.engines, 'engine')}" if result.engines else ""
-        return f"Not fixed: {count(left, 'fault')} {'remains' if left == 1 else 'remain'}{split}"
+        unfinished = any(advice.id == "time-budget" for advice in result.warnings)
+        return (
+            f"Not fixed: {'at least ' * unfinished}{count(left, 'fault')} {'remains' if left == 1 else 'remain'}{split}"
+        )
     if result.status == "fixed" and any(step.verdict == "approximate" for step in result.rewrites):
         return "Fixed approximately: it builds as one engine, with the error below"
     return _HEADLINES[result.status]
