@@ -27,7 +27,7 @@ _BOUNDS: dict[str, dict[str, tuple[int, int]]] = {
     **dict.fromkeys(("AveragePool", "Conv", "ConvTranspose", "LpPool", "MaxPool"), _WINDOW),
 }
 _KEEP_VALUES = frozenset({"Add", "Cast", "Mul", "Squeeze", "Sub", "Unsqueeze"})  # inference follows them through these
-_HOLDERS = frozenset({"If", "Loop", "Scan", "SequenceMap"})
+HOLDERS = frozenset({"If", "Loop", "Scan", "SequenceMap"})  # the ops that have bodies
 
 
 def out_of_bounds(node: NodeProto) -> str | None:
@@ -49,7 +49,7 @@ def unsafe_nodes(graph: Graph) -> set[int]:
         n
         for n, op in enumerate(graph.ops)
         if (op in _BOUNDS and out_of_bounds(graph.nodes[n]))
-        or ((op in _HOLDERS or graph.functions) and any(map(out_of_bounds, graph.inner_nodes(graph.nodes[n]))))
+        or ((op in HOLDERS or graph.functions) and any(map(out_of_bounds, graph.inner_nodes(graph.nodes[n]))))
     }
 
 

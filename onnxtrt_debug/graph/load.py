@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from onnxtrt_debug.errors import InputError
-from onnxtrt_debug.graph import walk, weights
+from onnxtrt_debug.graph import hazards, walk, weights
 from onnxtrt_debug.graph.index import FunctionKey, Graph
 from onnxtrt_debug.graph.wire import LARGE_TENSOR, read_light
 from onnxtrt_debug.text import count, some
@@ -118,11 +118,9 @@ def _check_text(model: ModelProto, path: Path) -> None:
     values = [*graph.input, *graph.output]
     for node in walk.every_node(model):
         texts += (node.name, node.op_type, node.domain, *node.input, *node.output)
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                body = attribute.g
-                values += (*body.input, *body.output)
-                texts += [item.name for item in (*body.input, *body.output, *body.initializer)]
+        for body in walk.bodies(node) if node.op_type in hazards.HOLDERS else ():
+            values += (*body.input, *body.output)
+            texts += [item.name for item in (*body.input, *body.output, *body.initializer)]
     texts += [dim.dim_param for value in values for dim in value.type.tensor_type.shape.dim]
     if bad := [text for text in texts if isinstance(text, bytes)]:
         raise InputError(f"{path} is damaged: the name {bad[0][:60]!r} is not UTF-8. Export it again.")
