@@ -1,4 +1,4 @@
-"""The type, shape and range of a tensor at which the graph is cut.
+"""The type and shape of a tensor at which the graph is cut.
 
 Each source is asked only when the cheaper ones leave a gap: the user's word, ONNX's inference, our own rank rules,
 runs in onnxruntime, and last a guess from the neighbours. Guesses are remembered, so that no node is blamed for one.
@@ -6,31 +6,19 @@ runs in onnxruntime, and last a guess from the neighbours. Guesses are remembere
 
 import contextlib
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, TypeProto, numpy_helper
+from onnx import TensorProto, TypeProto
 
 from onnxtrt_debug.graph import infer, ops, walk
-from onnxtrt_debug.graph.cut import Piece
 from onnxtrt_debug.graph.guess import guess
 from onnxtrt_debug.graph.index import Graph
 from onnxtrt_debug.graph.observe import Observer, Sight
 from onnxtrt_debug.graph.runtime import CannotRun, Values, check_size, dtype_of
-from onnxtrt_debug.graph.samples import Sampler, spanning
-from onnxtrt_debug.report import ENDS
-
-Range = dict[str, list[int]]
-
-
-@dataclass
-class Ranges:
-    """What a builder may need for one input. Only TensorRT knows whether it wants the values."""
-
-    shape: Range | None
-    values: Range | None
+from onnxtrt_debug.graph.samples import Sampler
+from onnxtrt_debug.report import ENDS, Profile
 
 
 class Edges:
@@ -55,7 +43,7 @@ class Edges:
         self.rankless: set[str] = set()  # tensors whose rank is not always the same
         self.sights: dict[str, Sight] = {}
         self.opaque: set[int] = set()  # nodes that onnxruntime cannot run, once it has been asked
-        self._filled = self._refined = False
+        self._filled = self.refined = False
         for name, value in graph.inputs.items():
             if not infer.is_complete(value.type) and name in sampler.given:
                 self.types[name] = infer.tensor_type(infer.elem(value.type), [None] * len(sampler.given[name]["opt"]))
@@ -142,9 +130,9 @@ class Edges:
 
     def refine(self) -> bool:
         """Learns what running the model can show. True the first time, when types may have changed."""
-        if self._refined:
+        if self.refined:
             return False
-        self._refined = self._filled = True
+        self.refined = self._filled = True
         self._fill(guessing=False)
         unsure = {name for name in self.graph.producer if not infer.elem(self.types.get(name))}
         self.rankless = self._chosen_ranks()
@@ -188,7 +176,7 @@ class Edges:
                     self.sights[key] = sight
         self.opaque = observer.opaque
 
-    def _other_sizes(self) -> dict[str, dict[str, Range]]:
+    def _other_sizes(self) -> dict[str, Profile]:
         """Sizes beside the profile's ends, at which a size that only seems fixed may move; a remainder does."""
         changes: dict[str, Callable[[int, int, int], int]] = {
             "below": lambda low, opt, high: max(opt - 1, low) if opt > low else min(opt + 2, high),
@@ -196,7 +184,7 @@ class Edges:
             "doubled": lambda low, opt, high: 2 * opt if low == high else opt,  # what the profile holds still
             "next": lambda low, opt, high: opt + 1 if low == high else opt,
         }
-        found: dict[str, dict[str, Range]] = {}
+        found: dict[str, Profile] = {}
         for key, change in changes.items():
             profile = {name: dict(ends) for name, ends in self.sampler.profile.items()}
             for name, ends in profile.items():
@@ -267,60 +255,6 @@ class Edges:
         first = {name for n in sources if varies(n) for name in graph.makes[n]}
         return first | {name for n in graph.downstream(first, varies) for name in graph.makes[n]}
 
-    def data_dependent_axes(self, name: str, length: int) -> list[int]:
-        """The positions in a tensor's range that data can move."""
-        shape = infer.dims(self.types.get(name)) or []
-        if name not in self.data_dependent:
-            return []
-        return [i for i, size in enumerate(shape) if size is None] if None in shape and len(shape) == length else []
-
-    def of_inputs(self, piece: Piece) -> list[dict[str, Ranges]]:
-        """The ranges of a piece's inputs, as an engine's one profile."""
-        return [{name: self.ranges(name) for name in piece.inputs}]
-
-    def ranges(self, name: str, run: bool = True) -> Ranges:
-        """The range of an input of a piece. With `run` off, it has only what is known without running the model."""
-        sampler = self.sampler
-        if name in self.graph.inputs:
-            given = sampler.profile.get(name)
-            return Ranges(None, given) if name in sampler.shape_inputs else Ranges(given, self._values(name, run))
-        stated = self._by_symbols(name)
-        if run and (stated is None or infer.elem(self.types.get(name)) in ops.INTEGERS):
-            self.refine()
-        if infer.static_dims(self.types.get(name)) is not None:
-            return Ranges(None, self._values(name, run))
-        seen = self._seen(name, "shapes")
-        whole = all(end in self.sights and name in self.sights[end].shapes for end in ENDS)
-        shape = seen if whole else self._by_symbols(name) or seen
-        if shape is None and run:
-            shape = self._by_symbols(name, otherwise=1)
-        return Ranges(shape, self._values(name, run))
-
-    def _values(self, name: str, run: bool) -> Range | None:
-        kind = self.types.get(name)
-        sizes = infer.static_dims(kind)
-        if not run or infer.elem(kind) not in ops.INTEGERS or sizes is None or np.prod(sizes) > 64:
-            return self._seen(name, "values")
-        if name in self.graph.inputs:
-            return {end: self.sampler.sample("opt")[name].ravel().tolist() for end in ENDS}
-        return self._seen(name, "values") or {end: [1] * int(np.prod(sizes)) for end in ENDS}
-
-    def _seen(self, name: str, what: str) -> Range | None:
-        tables = [
-            getattr(self.sights[end], what) for end in ("opt", "min", "max", "below", "above") if end in self.sights
-        ]
-        seen = [table[name] for table in tables if name in table]
-        return spanning(seen, seen[0]) if len({len(sizes) for sizes in seen}) == 1 else None
-
-    def _by_symbols(self, name: str, otherwise: int | None = None) -> Range | None:
-        symbols: dict[Any, tuple[int, ...]] = self.sampler.symbols(self.sampler.profile)
-        columns = []
-        for size in infer.dims(self.known(name)) or ():
-            if not isinstance(size, int) and size not in symbols and otherwise is None:
-                return None
-            columns.append((size,) * 3 if isinstance(size, int) else symbols.get(size, (otherwise or 0,) * 3))
-        return {end: [column[i] for column in columns] for i, end in enumerate(ENDS)}
-
     def _zeros(self, name: str, sample: Values) -> Any:
         sizes: dict[Any, int] = {}
         for other, value in self.graph.inputs.items():
@@ -330,13 +264,3 @@ class Edges:
         shape = [size if isinstance(size, int) else sizes.get(size, 1) for size in infer.dims(kind) or ()]
         check_size(name, shape, dtype_of(infer.elem(kind)))
         return np.zeros(shape, dtype_of(infer.elem(kind)))
-
-    def stand_in(self, name: str) -> TensorProto:
-        """A constant of the tensor's type and usual shape."""
-        kind = self.input_type(name)
-        dtype = dtype_of(infer.elem(kind))
-        spans = self.ranges(name, run=self._refined)
-        shape = (spans.shape or self._by_symbols(name, otherwise=1) or {})["opt"]
-        if spans.values and len(spans.values["opt"]) == np.prod(shape):
-            return numpy_helper.from_array(np.array(spans.values["opt"], dtype).reshape(shape), name)
-        return numpy_helper.from_array(np.full(shape, dtype.kind == "f", dtype), name)

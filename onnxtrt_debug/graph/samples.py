@@ -16,6 +16,8 @@ from onnxtrt_debug.graph.runtime import CannotRun, Session, Values, check_size, 
 from onnxtrt_debug.report import ENDS, Profile
 
 MAX_SHAPE_VALUES = 64  # the most elements that TensorRT allows a shape tensor
+_MASK = re.compile("(?i)mask")
+_CACHE = re.compile("(?i)past|cache")
 
 # Sizes to try for dynamic dimensions that the user did not give: min, opt and max by role, the first that runs.
 _DEFAULTS = [
@@ -69,7 +71,7 @@ class Sampler:
     def _with_defaults(self, defaults: dict[str, tuple[int, int, int]]) -> Profile:
         symbols = self.symbols(self.given)
         profile = {}
-        for name, value in self.graph.inputs.items():
+        for name, value in sorted(self.graph.inputs.items(), key=lambda item: bool(_MASK.search(item[0]))):
             shape = infer.dims(_plain(value.type))
             if name not in self.shape_inputs and infer.static_dims(_plain(value.type)) is not None:
                 continue
@@ -80,10 +82,20 @@ class Sampler:
             elif shape is not None:
                 columns = []
                 for axis, size in enumerate(shape):
-                    column = (size,) * 3 if isinstance(size, int) else _default(defaults, shape, axis)
+                    column = (size,) * 3 if isinstance(size, int) else _default(defaults, name, shape, axis)
+                    if not isinstance(size, int) and axis == len(shape) - 1 > 0 and _MASK.search(name):
+                        column = self._cached_length(profile) or column
                     columns.append(symbols.setdefault(size, column) if isinstance(size, str) else column)
                 profile[name] = {end: [column[i] for column in columns] for i, end in enumerate(ENDS)}
-        return profile
+        return {name: profile[name] for name in self.graph.inputs if name in profile}
+
+    def _cached_length(self, profile: Profile) -> tuple[int, ...] | None:
+        """The length of a decoder's mask, which covers its cache and its new tokens."""
+        past = next((ends for name, ends in profile.items() if _CACHE.search(name) and len(ends["opt"]) == 4), None)
+        if past is None:
+            return None
+        new = next((ends for name, ends in profile.items() if re.search("ids|embeds", name) and ends["opt"][1:]), None)
+        return tuple(past[end][2] + (new[end][1] if new else 1) for end in ENDS)
 
     def symbols(self, profile: Profile) -> dict[str, tuple[int, ...]]:
         """The min, opt and max of each named dimension of the model's inputs."""
@@ -166,7 +178,7 @@ class Sampler:
         data: Any
         if self.saved and self.saved[0][name].size and not re.search("(?i)len", name):
             data = np.resize(self.saved[0][name], shape)
-        elif re.search("(?i)mask", name) and dtype.kind != "f":
+        elif _MASK.search(name) and dtype.kind != "f":
             data = np.ones(shape)
         elif dtype.kind in "iu":
             data = rng.integers(*self._integers(name, shapes, dtype), shape)
@@ -222,11 +234,11 @@ def _plain(kind: TypeProto) -> TypeProto:
     return kind
 
 
-def _default(defaults: dict[str, tuple[int, int, int]], shape: infer.Dims, axis: int) -> tuple[int, ...]:
+def _default(defaults: dict[str, tuple[int, int, int]], tensor: str, shape: infer.Dims, axis: int) -> tuple[int, ...]:
     name = str(shape[axis] or "").lower()
     if "batch" in name or (axis == 0 and len(shape) > 1 and not re.search("seq|len|time", name)):
         return defaults["batch"]
-    if len(shape) == 4 and not re.search("seq|len|time|past", name):
+    if len(shape) == 4 and not _CACHE.search(tensor) and not re.search("seq|len|time|past", name):
         return (3, 3, 3) if "chan" in name or (axis == 1 and shape[3] not in (1, 3)) else defaults["side"]
     return defaults["length"]
 

@@ -14,8 +14,8 @@ from onnxtrt_debug.backends.oracle import Complaint, Verdict, ask
 from onnxtrt_debug.backends.tensorrt import TensorRT
 from onnxtrt_debug.graph import infer
 from onnxtrt_debug.graph.cut import Piece
-from onnxtrt_debug.graph.edges import Ranges
 from onnxtrt_debug.graph.index import Graph
+from onnxtrt_debug.graph.ranges import Ranges
 from onnxtrt_debug.graph.runtime import CannotRun, Session, Values
 from onnxtrt_debug.graph.samples import MAX_SHAPE_VALUES, spanning
 from onnxtrt_debug.parity import rounding

@@ -12,7 +12,8 @@ from onnxtrt_debug.backends.settings import Settings
 from onnxtrt_debug.backends.tensorrt import TensorRT
 from onnxtrt_debug.graph import walk, weights
 from onnxtrt_debug.graph.cut import Piece
-from onnxtrt_debug.graph.edges import Edges, Range, Ranges
+from onnxtrt_debug.graph.edges import Edges
+from onnxtrt_debug.graph.ranges import Range, Ranges, data_dependent_axes
 from onnxtrt_debug.pipeline.findings import Findings
 from onnxtrt_debug.pipeline.job import Job
 from onnxtrt_debug.pipeline.segments import CUT_MADE, UNJUDGED, parsed_parts, write_segments
@@ -145,7 +146,7 @@ def _widened(builder: TensorRT, edges: Edges, from_zero: bool) -> TensorRT:
     """With room for other data than the samples, in the sizes that depend on data."""
 
     def widen(name: str, ends: Range) -> Range:
-        free = edges.data_dependent_axes(name, len(ends["opt"]))
+        free = data_dependent_axes(edges, name, len(ends["opt"]))
         free = [i for i in free if from_zero or ends["min"][i] != ends["max"][i]]
         low = [0 if from_zero and i in free else size for i, size in enumerate(ends["min"])]
         high = [_HEADROOM * max(size, 16) if i in free else size for i, size in enumerate(ends["max"])]

@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from onnxtrt_debug.backends.cache import Cache, place
@@ -16,9 +16,10 @@ from onnxtrt_debug.backends.tensorrt import RangesOf, TensorRT
 from onnxtrt_debug.backends.workers import Workers
 from onnxtrt_debug.errors import InputError, UnavailableError, within_memory
 from onnxtrt_debug.graph.cut import Piece, cut
-from onnxtrt_debug.graph.edges import Edges, Ranges
+from onnxtrt_debug.graph.edges import Edges
 from onnxtrt_debug.graph.index import Graph
 from onnxtrt_debug.graph.load import share_weights
+from onnxtrt_debug.graph.ranges import Ranges, of_inputs, ranges
 from onnxtrt_debug.graph.samples import Sampler
 from onnxtrt_debug.graph.saved_inputs import write_inputs
 from onnxtrt_debug.graph.shapes import given_profile
@@ -106,11 +107,7 @@ class Job:
             )
 
     def parser(self) -> TensorRT:
-        edges = self.loaded.edges
-
-        def ranges_of(piece: Piece) -> list[dict[str, Ranges]]:
-            return [{name: edges.ranges(name, run=False) for name in piece.inputs}]
-
+        ranges_of = partial(of_inputs, self.loaded.edges, run=False)
         return TensorRT(self.workers, self.loaded.graph.folder, ranges_of, memory=self.memory)
 
     def builder(self, settings: Settings, keep_engines: bool = False) -> TensorRT:
@@ -145,7 +142,7 @@ class Job:
         def ranges_of(piece: Piece) -> list[dict[str, Ranges]]:
             return [
                 {
-                    name: Ranges(direct[name], direct[name]) if name in direct else edges.ranges(name)
+                    name: Ranges(direct[name], direct[name]) if name in direct else ranges(edges, name)
                     for name in piece.inputs
                 }
                 for edges, direct in sources

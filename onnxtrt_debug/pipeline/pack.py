@@ -22,9 +22,10 @@ from onnxtrt_debug.backends.workers import Workers
 from onnxtrt_debug.errors import InputError, UnavailableError
 from onnxtrt_debug.graph import infer, ops, walk, weights
 from onnxtrt_debug.graph.cut import as_given
-from onnxtrt_debug.graph.edges import Edges, Ranges
+from onnxtrt_debug.graph.edges import Edges
 from onnxtrt_debug.graph.index import Graph
 from onnxtrt_debug.graph.load import load
+from onnxtrt_debug.graph.ranges import Ranges
 from onnxtrt_debug.graph.runtime import CannotRun, Values
 from onnxtrt_debug.graph.samples import Sampler
 from onnxtrt_debug.graph.saved_inputs import read_inputs

@@ -9,6 +9,7 @@ from onnxtrt_debug.backends.oracle import Verdict, ask_all
 from onnxtrt_debug.errors import InputError
 from onnxtrt_debug.graph import infer, ops, walk
 from onnxtrt_debug.graph.index import Graph
+from onnxtrt_debug.graph.ranges import of_inputs
 from onnxtrt_debug.graph.runtime import CannotRun, Session, run_chain
 from onnxtrt_debug.options import Options
 from onnxtrt_debug.parity.compare import TOLERANCES, differences, in_words, precision_of, summed_up
@@ -97,7 +98,7 @@ def write_segments(job: Job, split: Split, parts: list[Part], verdicts: dict[int
         path = job.folder.write(f"segments/{name}.onnx", piece.data)
         segment = Segment(name, "tensorrt", path, graph.working(part.own), list(piece.inputs), list(piece.outputs))
         if part.tensorrt:
-            ranges = {name: split.edges.ranges(name, run=False) for name in piece.inputs}
+            (ranges,) = of_inputs(split.edges, piece, run=False)
             shape_inputs = split.edges.sampler.shape_inputs
             segment.profile = {
                 k: known for k, r in ranges.items() if (known := r.values if k in shape_inputs else r.shape)

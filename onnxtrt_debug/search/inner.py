@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from onnxtrt_debug.backends.tensorrt import TensorRT
 from onnxtrt_debug.graph import infer, walk
@@ -9,6 +10,7 @@ from onnxtrt_debug.graph.bodies import opened
 from onnxtrt_debug.graph.edges import Edges
 from onnxtrt_debug.graph.fold import Folder
 from onnxtrt_debug.graph.index import Graph
+from onnxtrt_debug.graph.ranges import of_inputs
 from onnxtrt_debug.graph.samples import Sampler
 from onnxtrt_debug.search.blind import BlindSearch
 from onnxtrt_debug.search.cutter import Cutter
@@ -51,7 +53,7 @@ def build_faults_inside(
     for inside in _parsed_bodies(graph, edges, n, parser):
         body, own = inside.graph, inside.edges
         split = Split(body, own, dict.fromkeys((inside.blamed - inside.cured) | inside.unjudged.keys(), ""))
-        search = BlindSearch(split, replace(builder, ranges_of=own.of_inputs), lambda fault: None)
+        search = BlindSearch(split, replace(builder, ranges_of=partial(of_inputs, own)), lambda fault: None)
         search.run()
         found = [
             (fault, _own_names(graph, n, body, fault))

@@ -17,6 +17,7 @@ from onnxtrt_debug.graph import infer, walk
 from onnxtrt_debug.graph.cut import Piece, as_given, cut
 from onnxtrt_debug.graph.edges import Edges
 from onnxtrt_debug.graph.index import Graph
+from onnxtrt_debug.graph.ranges import stand_in
 from onnxtrt_debug.search.cure import Cures
 from onnxtrt_debug.search.cutter import Cutter
 from onnxtrt_debug.search.fault import Fault, Reproducer
@@ -130,7 +131,7 @@ class ParseSearch:
         if not cut_values:
             return False
         # A constant is the kindest thing that the culprit could have made. If even that fails, the node is at fault.
-        pinned = {name: self.edges.stand_in(name) for name in cut_values}
+        pinned = {name: stand_in(self.edges, name) for name in cut_values}
         members = graph.upstream(graph.reads[n], lambda p: p not in self._out) | {n}
         verdict = ask(replace(self.oracle, verbose=False), self.cutter.for_parser(members, pinned))
         return not fails_as(graph, verdict, identity(graph, refusal.verdict, refusal.complaint))

@@ -41,6 +41,14 @@ def test_a_shape_given_for_one_input_holds_for_the_dimensions_of_that_name():
     assert found.defaulted == ["attention_mask"]
 
 
+def test_a_decoders_mask_covers_its_cache_and_its_new_tokens():
+    text = """g (int64[b,n] input_ids, int64[b,total] attention_mask, float[b,2,s20,4] past_key)
+        => (int64[b,n] y) { y = Identity(input_ids) }"""
+    profile = sampler(kit.model(text), {"input_ids": {"min": [1, 1], "opt": [1, 2], "max": [1, 3]}}).profile
+    assert [profile["past_key"][end][2] for end in ("min", "opt", "max")] == [8, 16, 32]
+    assert profile["attention_mask"] == {"min": [1, 9], "opt": [1, 18], "max": [1, 35]}
+
+
 def test_defaults_narrow_to_the_sizes_at_which_the_model_runs():
     found = sampler(kit.model("g (float[n,4] x) => (float[4] y) { y = Reshape(x, four) }", four=[4]))
     found.settle()
