@@ -17,13 +17,13 @@ _EXPORTS = {
     "Finding": "report",
     "Report": "report",
     "Segment": "report",
-    "bisect": "pipeline.bisect",
-    "build": "pipeline.build",
+    "bisect": "paged",
+    "build": "paged",
     "Chain": "pipeline.chain",
     "doctor": "pipeline.doctor",
     "fold": "pipeline.fold",
     "pack": "pipeline.pack",
-    "verify": "pipeline.verify",
+    "verify": "paged",
 }
 __all__ = sorted(_EXPORTS)
 
@@ -32,13 +32,13 @@ if TYPE_CHECKING:
     from onnxtrt_debug.errors import InputError as InputError
     from onnxtrt_debug.errors import UnavailableError as UnavailableError
     from onnxtrt_debug.options import Options as Options
-    from onnxtrt_debug.pipeline.bisect import bisect as bisect
-    from onnxtrt_debug.pipeline.build import build as build
+    from onnxtrt_debug.paged import bisect as bisect
+    from onnxtrt_debug.paged import build as build
+    from onnxtrt_debug.paged import verify as verify
     from onnxtrt_debug.pipeline.chain import Chain as Chain
     from onnxtrt_debug.pipeline.doctor import doctor as doctor
     from onnxtrt_debug.pipeline.fold import fold as fold
     from onnxtrt_debug.pipeline.pack import pack as pack
-    from onnxtrt_debug.pipeline.verify import verify as verify
     from onnxtrt_debug.report import Finding as Finding
     from onnxtrt_debug.report import Report as Report
     from onnxtrt_debug.report import Segment as Segment

@@ -15,9 +15,11 @@ MARKER = ".onnxtrt-debug"
 SCRATCH = ".work"
 WEIGHTS = "segments/weights.bin"
 SOURCE = "segments/source.pb"  # the whole model, beside the weights that it shares with the segments
+PAGE = "report.html"
+NEIGHBOURHOODS = "neighbourhoods.json"
 
 _SUBFOLDERS = ("segments", "reproducers", "engines", "logs")
-_OWN = (WEIGHTS, SOURCE, "report.json", "report.html", "inputs.json", "mixed.onnx", "mixed.onnx.data", "logs/model.log")
+_OWN = (WEIGHTS, SOURCE, "report.json", PAGE, "inputs.json", "mixed.onnx", "mixed.onnx.data", "logs/model.log")
 
 
 def default_folder(model: Path) -> Path:
@@ -73,7 +75,7 @@ class OutputFolder:
 
     def clear(self, inputs: Iterable[Path]) -> None:
         """Removes an earlier run's results, unless one of them is an input of this run."""
-        old = [self.path / name for name in _OWN]
+        old = [self.path / name for name in (*_OWN, NEIGHBOURHOODS)]
         old += [
             file for name in _SUBFOLDERS for file in (self.path / name).glob("*") if re.match(r"\d{2,}-", file.name)
         ]

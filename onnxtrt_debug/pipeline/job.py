@@ -24,6 +24,7 @@ from onnxtrt_debug.graph.shapes import given_profile
 from onnxtrt_debug.options import Options
 from onnxtrt_debug.pipeline.folder import SCRATCH, SOURCE, WEIGHTS, OutputFolder
 from onnxtrt_debug.pipeline.loaded import Loaded
+from onnxtrt_debug.pipeline.neighbourhoods import save_neighbourhoods
 from onnxtrt_debug.report import Finding, Notice, Report
 
 Listener = Callable[[str | Finding], None]  # is told each step as it starts, and each finding as it is found
@@ -184,3 +185,4 @@ def reporting(job: Job) -> Iterator[None]:
             job.cache.drop_unused_engines()
     finally:
         job.save()
+        save_neighbourhoods(job.folder, job.loaded.graph, job.loaded.edges, job.report)

@@ -28,7 +28,7 @@ def summary(report: Report, folder: Path) -> Iterator[Line]:
     own = [(i, finding) for i, finding in enumerate(report.findings, 1) if finding.command == report.command]
     yield [
         (
-            _headline(report, [finding for _, finding in own]),
+            headline(report, [finding for _, finding in own]),
             ("bold green", "bold red", "", "bold yellow")[report.exit_code],
         )
     ]
@@ -49,10 +49,10 @@ def summary(report: Report, folder: Path) -> Iterator[Line]:
     yield from [[]] * bool(shown)
     yield from (line for advice in shown for line in warning(advice))
     yield []
-    yield [_stages(report), "      ", (str(folder / "report.json"), "bold")]
+    yield [_stages(report), "      ", (str(folder / "report.html"), "bold")]
 
 
-def _headline(report: Report, findings: list[Finding]) -> str:
+def headline(report: Report, findings: list[Finding]) -> str:
     inside = [segment for segment in report.segments if segment.target == "tensorrt"]
     built = sum(segment.engine is not None for segment in inside)
     verb = "parse as" if report.stages.get("parse") in ("passed", "failed") else "make"

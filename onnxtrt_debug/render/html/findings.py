@@ -1,0 +1,57 @@
+"""One card for each finding."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from onnxtrt_debug.pipeline.neighbourhoods import Vertex
+from onnxtrt_debug.render.html.drawing import drawing
+from onnxtrt_debug.render.html.files import link, log_tail
+from onnxtrt_debug.render.html.markup import facts, folded, tag
+from onnxtrt_debug.report import Finding, Node
+from onnxtrt_debug.text import count, some
+
+
+def card(number: int, finding: Finding, folder: Path, around: Mapping[str, list[Vertex]]) -> Element:
+    marks = {
+        finding.stage: True,
+        finding.failure: True,
+        "flaky": finding.flaky,
+        "cured by folding": finding.cured_by_folding,
+        "cured by a cut": finding.cured_by_cut,
+    }
+    ops = some(dict.fromkeys(node.op_type for node in finding.nodes))
+    heading = tag("h3", f"{number}. ", tag("span", finding.cause, class_="bad"), f" {ops} ")
+    heading.extend(tag("span", mark, class_="chip") for mark, applies in marks.items() if applies)
+    first, others = next(iter(finding.nodes), None), finding.nodes[1:]
+    size = f" ({count(finding.reproducer_nodes, 'node')}{'' if finding.minimal else ', not minimal'})"
+    rows = facts(
+        [
+            ("Node", tag("code", _label(first)) if first else None),
+            ("Segment", finding.segment),
+            ("Needs", some((node.label for node in finding.context), 8)),
+            ("Message", tag("pre", finding.message) if finding.message else None),
+            ("Try", finding.remedy),
+            ("Reproducer", tag("span", link(finding.reproducer), size) if finding.reproducer else None),
+            ("Inputs", link(finding.inputs)),
+            ("Log", link(finding.log)),
+        ]
+    )
+    text = tag("div", *(tag("p", said) for said in (finding.explanation, *finding.notes)), rows)
+    picture = drawing(around[first.output]) if first and first.output in around else None
+    more = [
+        tag("li", folded(_label(node), drawing(around[node.output])) if node.output in around else _label(node))
+        for node in others
+    ]
+    return tag(
+        "article",
+        heading,
+        tag("div", text, picture, class_="halves"),
+        folded(f"{count(len(more), 'more node')} with this fault", tag("ul", *more, class_="plain")) if more else None,
+        log_tail(folder, finding.log),
+        id=f"finding-{number}",
+    )
+
+
+def _label(node: Node) -> str:
+    return node.label + (f", for {some(node.inner, 6)} inside it" if node.inner else "")

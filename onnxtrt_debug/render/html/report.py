@@ -1,0 +1,85 @@
+"""A report as `report.html`."""
+
+import contextlib
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from onnxtrt_debug.errors import InputError
+from onnxtrt_debug.graph.wire import read_light
+from onnxtrt_debug.pipeline.folder import inside
+from onnxtrt_debug.pipeline.neighbourhoods import load_neighbourhoods
+from onnxtrt_debug.render.html.files import link
+from onnxtrt_debug.render.html.findings import card
+from onnxtrt_debug.render.html.markup import folded, page, section, tag
+from onnxtrt_debug.render.html.segments import chart, segment_map, segment_table
+from onnxtrt_debug.render.report import backend_name, headline, parity
+from onnxtrt_debug.report import Advice, Report
+from onnxtrt_debug.text import count, some
+
+_MOST_DETAILS = 100
+_TONES = {"passed": "good", "failed": "bad", "incomplete": "unsure"}
+
+
+def report_page(report: Report, folder: Path) -> bytes:
+    around = load_neighbourhoods(folder)
+    cards = [card(number, finding, folder, around) for number, finding in enumerate(report.findings, 1)]
+    return page(
+        f"{report.model.name} · onnxtrt-debug",
+        _verdict(report),
+        section("Segments, in the order they run", segment_map(report, _homes(report, folder))),
+        section("Findings", *cards),
+        section("Error and latency", chart(report), _mixed(report)),
+        section("Warnings", *map(_warning, report.warnings)),
+        section("Files", segment_table(report), tag("p", "All of this as data: ", link("report.json"))),
+    )
+
+
+def _verdict(report: Report) -> Element:
+    model = report.model
+    own = [finding for finding in report.findings if finding.command == report.command]
+    earlier = len(report.findings) - len(own)
+    about = [count(model.nodes, "node"), f"opset {model.opset}", backend_name(report.backend) if report.backend else ""]
+    stages = [
+        tag("span", f"{stage} {status}{f' ({why})' if why else ''}", class_=f"chip {_TONES.get(status, '')}")
+        for stage in ("check", "parse", "build", "run")
+        if (status := report.stages.get(stage))
+        for why in [report.stages.get(f"{stage}_reason")]
+    ]
+    tone = "bad" if own else "good" if report.complete and report.backend and not earlier else "unsure"
+    rest = f". Earlier runs found {count(earlier, 'fault')}, listed below" if earlier else None
+    return tag(
+        "header",
+        tag("h1", model.name),
+        tag("p", " · ".join(filter(None, [*about, f"{report.command} took {report.seconds:.1f} s"])), class_="dim"),
+        tag("p", headline(report, own), rest, class_=f"verdict {tone}"),
+        tag("p", *stages),
+    )
+
+
+def _homes(report: Report, folder: Path) -> dict[str, str]:
+    """The segment of each culprit. Large files are read only if a culprit can be inside TensorRT."""
+    faults = [finding for finding in report.findings if finding.nodes and not finding.cured_by_folding]
+    wanted = {node.output for finding in faults for node in finding.nodes}
+    homes: dict[str, str] = {}
+    for segment in sorted(report.segments, key=lambda segment: segment.target == "tensorrt"):
+        if len(homes) < len(wanted):
+            with contextlib.suppress(OSError, ValueError, EOFError, InputError):
+                nodes = read_light(inside(folder, segment.path))[0].graph.node
+                made = (name for node in nodes for name in node.output if name in wanted)
+                homes = {**dict.fromkeys(made, segment.name), **homes}
+    return homes
+
+
+def _mixed(report: Report) -> Element | None:
+    if (mixed := report.mixed) is None:
+        return None
+    kept = some((node.label for node in mixed.float32_nodes), 12)
+    return tag("p", link(mixed.path), f" keeps {kept} in float32: {parity(mixed.parity)}")
+
+
+def _warning(advice: Advice) -> Element:
+    text = f"{advice.id}{f' x{advice.count}' * (advice.count > 1)}: {advice.message}"
+    details = [f"{detail.node}: {detail.text}" if detail.node else detail.text for detail in advice.details]
+    if len(details) > _MOST_DETAILS:
+        details[_MOST_DETAILS:] = [f"and {len(details) - _MOST_DETAILS:,} more in report.json"]
+    return folded(text, tag("ul", *(tag("li", detail) for detail in details))) if details else tag("p", text)
