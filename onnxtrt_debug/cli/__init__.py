@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import onnxtrt_debug
-from onnxtrt_debug.cli import commands
+from onnxtrt_debug.cli import commands, service
 from onnxtrt_debug.errors import Error
 from onnxtrt_debug.text import printable
 
@@ -36,6 +36,8 @@ def _root(
 
 
 for _command in (commands.bisect, commands.fold, commands.build, commands.verify, commands.pack, commands.doctor):
+    app.command()(_command)
+for _command in (service.serve, service.worker, service.submit):
     app.command()(_command)
 
 

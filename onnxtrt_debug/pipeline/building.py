@@ -14,6 +14,7 @@ from onnxtrt_debug.graph.edges import Edges, Range, Ranges
 from onnxtrt_debug.pipeline.findings import Findings
 from onnxtrt_debug.pipeline.job import Job
 from onnxtrt_debug.pipeline.segments import CUT_MADE, parsed_parts, write_segments
+from onnxtrt_debug.pipeline.sharing import divider
 from onnxtrt_debug.report import ENDS, Build, Notice, Segment
 from onnxtrt_debug.search.blind import BlindSearch
 from onnxtrt_debug.search.fault import Fault, Reproducer
@@ -142,6 +143,9 @@ def build_all(job: Job, chosen: Sequence[tuple[Part, Segment, Settings]]) -> lis
                 break
         return verdict
 
+    if divide := divider.get():
+        sizes = [segment.nodes for _, segment, _ in chosen]
+        divide(sizes, lambda share: in_parallel(first_that_builds, [attempts[i] for i in share], job.workers.jobs))
     return in_parallel(first_that_builds, attempts, job.workers.jobs)
 
 

@@ -1,0 +1,1 @@
+"""The build service: a server takes jobs, DBOS queues them, and workers run each as the command line would."""

@@ -1,0 +1,85 @@
+"""`serve`: the web application, the workers beside it, and the sweep of old jobs."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import threading
+
+import uvicorn
+
+from onnxtrt_debug.errors import InputError
+from onnxtrt_debug.service import child, database
+from onnxtrt_debug.service.app import application
+from onnxtrt_debug.service.desk import Desk
+from onnxtrt_debug.service.guard import is_loopback
+from onnxtrt_debug.service.settings import ENVIRONMENT, Settings
+from onnxtrt_debug.service.site import Site, log, start_logging
+
+_SHORTEST_TOKEN = 16
+_RESTART_AFTER = 5  # seconds
+
+
+def serve(settings: Settings, host: str, port: int, token: str | None, workers: int) -> None:
+    """Runs until it is interrupted."""
+    if not token and not is_loopback(host):
+        raise InputError(
+            f"Other machines can reach {host}, so it needs a token. Set {ENVIRONMENT['token']} or --token."
+        )
+    if token and not (len(token) >= _SHORTEST_TOKEN and all("!" <= letter <= "~" for letter in token)):
+        raise InputError(f"The token needs {_SHORTEST_TOKEN} or more ASCII characters. Try: openssl rand -hex 16")
+    start_logging()
+    with _listening(host, port) as listener:
+        desk, stop = Desk(Site(settings)), threading.Event()
+        app = application(desk, token, lambda: server.should_exit)
+        server: uvicorn.Server = uvicorn.Server(
+            uvicorn.Config(app, log_level="warning", lifespan="off", ws="none", timeout_graceful_shutdown=10)
+        )
+        keepers = [threading.Thread(target=_keep_worker, args=(settings, stop), daemon=True) for _ in range(workers)]
+        for thread in (*keepers, threading.Thread(target=_keep_sweeping, args=(desk, stop), daemon=True)):
+            thread.start()
+        print(f"Serving at http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}", flush=True)
+        try:
+            with contextlib.suppress(KeyboardInterrupt):
+                server.run([listener])
+        finally:
+            stop.set()
+            for thread in keepers:
+                thread.join()
+
+
+def _listening(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen at {host}:{port}: {error.strerror}. Choose another --port or --host."
+        ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _keep_worker(settings: Settings, stop: threading.Event) -> None:
+    """A worker is a process of its own, so that nothing it does can take the server down."""
+    values = {name: value for name, value in vars(settings).items() if value is not None}
+    own = ("data", "keep_free", "job_time", "job_memory", "takeover")
+    flags = [f"--{name.replace('_', '-')}={values[name]}" for name in own if name in values]
+    secrets = {ENVIRONMENT[name]: values[name] for name in ("database", "store") if name in values}
+    while not stop.is_set():
+        with child.started("onnxtrt_debug", ["worker", *flags], env={**os.environ, **secrets}) as worker:
+            while worker.poll() is None and not stop.wait(0.5):
+                pass
+            worker.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                worker.wait(15)
+        if not stop.is_set():
+            log.error("A worker ended with status %s; another starts in %s s.", worker.returncode, _RESTART_AFTER)
+            stop.wait(_RESTART_AFTER)
+
+
+def _keep_sweeping(desk: Desk, stop: threading.Event) -> None:
+    while not stop.wait(min(max(desk.site.settings.keep_days * 86400 / 10, 1), 600)):
+        try:
+            desk.sweep()
+        except Exception as error:  # the next sweep tries again
+            log.error("Could not delete old jobs: %s", database.reason(error))

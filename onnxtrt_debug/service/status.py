@@ -1,0 +1,27 @@
+"""What the API says of a job, as plain data."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+UNFINISHED = ("queued", "running")
+
+
+@dataclass
+class Status:
+    id: str
+    state: State
+    command: str
+    name: str
+    created: float  # seconds since 1970, by the database's clock
+    started: float | None = None
+    finished: float | None = None
+    waiting: str | None = None  # why no worker has it
+    worker: str | None = None
+    helpers: list[str] = field(default_factory=list)  # the other workers that built segments of it
+    attempts: int = 0
+    cached: bool = False
+    progress: list[str] = field(default_factory=list)
+    exit_code: int | None = None
+    summary: str | None = None  # the verdict, or why the job failed
+    files: dict[str, int] = field(default_factory=dict)  # each path's size in bytes

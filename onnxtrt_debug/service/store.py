@@ -1,0 +1,110 @@
+"""Uploads and results, in a folder or a bucket. A file is written once and never changed."""
+
+import contextlib
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, cast
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from onnxtrt_debug.errors import InputError
+from onnxtrt_debug.service.settings import MIB
+
+LAYOUT = "v1"
+
+
+def check_room(folder: Path | str, keep_free: float) -> None:
+    """A disk counts as full while it still has room for the database and for other jobs."""
+    if shutil.disk_usage(folder).free < keep_free * MIB:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def is_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+class Store:
+    def __init__(self, url: str, site: str, keep_free: float) -> None:
+        try:
+            self._files, root = fsspec.url_to_fs(url, use_listings_cache=False)
+        except (ImportError, ValueError) as error:
+            raise InputError(f"Cannot use --store: {error}. Give a folder, or s3://bucket/path with s3fs.") from error
+        self._root = f"{root.rstrip('/')}/{LAYOUT}/{site}"
+        self._local = isinstance(self._files, LocalFileSystem)
+        self._keep_free = keep_free
+
+    def _at(self, name: str) -> str:
+        return f"{self._root}/{name}"
+
+    def check_room(self) -> None:
+        if self._local:
+            check_room(self._root, self._keep_free)
+
+    def exists(self, name: str) -> bool:
+        return bool(self._files.exists(self._at(name)))
+
+    def local_path(self, name: str) -> Path | None:
+        return Path(self._at(name)) if self._local else None
+
+    def reading(self, name: str) -> BinaryIO:
+        return cast(BinaryIO, self._files.open(self._at(name), "rb"))
+
+    @contextlib.contextmanager
+    def writing(self, name: str) -> Iterator[BinaryIO]:
+        """When the block ends, the file is on the disk or in the bucket."""
+        if path := self.local_path(name):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with self._files.open(self._at(name), "wb") as file:
+            yield file
+            if self._local:
+                file.flush()
+                os.fsync(file.fileno())
+
+    def listing(self, folder: str) -> dict[str, int]:
+        """The size of each file at any depth."""
+        found = self._files.find(self._at(folder), detail=True)
+        return {path.removeprefix(f"{self._at(folder)}/"): int(info["size"]) for path, info in sorted(found.items())}
+
+    def folders(self, folder: str) -> list[str]:
+        try:
+            return [path.rstrip("/").rpartition("/")[2] for path in self._files.ls(self._at(folder), detail=False)]
+        except FileNotFoundError:
+            return []
+
+    def put(self, files: dict[str, Path], folder: str) -> None:
+        for name, path in files.items():
+            with self.writing(f"{folder}/{name}") as target, path.open("rb") as source:
+                while chunk := source.read(8 * MIB):
+                    self.check_room()
+                    target.write(chunk)
+
+    def get(self, folder: str, target: Path) -> None:
+        """Each file appears all at once."""
+        for name in self.listing(folder):
+            (path := target / name).parent.mkdir(parents=True, exist_ok=True)
+            self._files.get_file(self._at(f"{folder}/{name}"), str(draft := target / ".partial"))
+            draft.replace(path)
+
+    def copy(self, source: str, target: str) -> dict[str, int]:
+        """Copies a folder, on a disk by linking its files."""
+        listed = self.listing(source)
+        for name in listed:
+            old, new = self._at(f"{source}/{name}"), self._at(f"{target}/{name}")
+            if self._local:
+                Path(new).parent.mkdir(parents=True, exist_ok=True)
+                with contextlib.suppress(OSError):  # a file system with no links
+                    os.link(old, new)
+                    continue
+            self._files.cp_file(old, new)
+        return listed
+
+    def remove(self, folder: str) -> None:
+        if self._local:
+            shutil.rmtree(self._at(folder), ignore_errors=True)
+        else:
+            for name in self.listing(folder):
+                self._files.rm_file(self._at(f"{folder}/{name}"))
