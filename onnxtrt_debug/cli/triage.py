@@ -27,6 +27,7 @@ def triage(
         ),
     ] = None,
     diff: Annotated[str | None, typer.Option(metavar="LOG", help="A log that passed, to compare with.")] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the answer as a web page.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line for each log.")] = False,
 ) -> None:
     """Explains TensorRT logs: the outcome, the root cause, the node and the next step."""
@@ -35,6 +36,7 @@ def triage(
     if [*logs, diff].count("-") > 1 or (diff == "-" and len(logs) > 1):
         raise InputError("Standard input can be read only once. Save the log to a file.")
     codes = set()
+    answers = []
     for position, log in enumerate(logs, 1):
         subgraph = _subgraph_path(output, log, position if len(logs) > 1 else None) if model or output else None
         try:
@@ -46,11 +48,16 @@ def triage(
             codes.add(error.exit_code)
             continue
         codes.add(_EXIT_CODES[answer.outcome])
+        answers.append(answer)
         if as_json:
             print(answer.to_json(), flush=True)
         else:
             width = min(shutil.get_terminal_size((120, 0)).columns, 160)
             show([[""]] * (position > 1) + [[line] for line in render_triage(answer, width).split("\n")])
+    if html and answers:
+        from onnxtrt_debug.render.html.triage import write_triage_page
+
+        write_triage_page(answers, html)
     raise typer.Exit(min(codes, key=(2, 1, 3, 0).index))
 
 

@@ -18,7 +18,7 @@ def render_triage(answer: Triage, width: int = 120) -> str:
     blocks = [_diagnosis(answer), _warnings(answer.warnings), _facts(answer.facts)]
     if answer.diff:
         blocks.insert(1, _departure(answer.diff))
-    parts = [f"{_heading(answer)}\n{_verdict(answer)}", *(_table(block, max(width, 60)) for block in blocks)]
+    parts = [f"{_heading(answer)}\n{verdict(answer)}", *(_table(block, max(width, 60)) for block in blocks)]
     return "\n\n".join(filter(None, parts))
 
 
@@ -54,7 +54,7 @@ def _heading(answer: Triage) -> str:
     return printable(f"{answer.log}  ({details})" if details else answer.log)
 
 
-def _verdict(answer: Triage) -> str:
+def verdict(answer: Triage) -> str:
     phase = f" in {answer.phase}" if answer.phase else ""
     return answer.outcome.upper() + phase + (f": {answer.cause}" if answer.cause else "")
 

@@ -53,7 +53,7 @@ workers = sa.Table(
 
 def url_of(settings: Settings) -> str:
     if settings.database is None:
-        return f"sqlite:///{settings.data.absolute() / 'jobs.sqlite'}"
+        return str(sa.URL.create("sqlite", database=str(settings.data.absolute() / "jobs.sqlite")))
     scheme, _, rest = settings.database.partition("://")
     if scheme not in ("postgres", "postgresql") or not rest:
         raise InputError(

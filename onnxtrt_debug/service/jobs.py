@@ -64,8 +64,11 @@ class Jobs:
         return self._select(*conditions, limit=limit)
 
     def stranded(self, kinds: Collection[str]) -> list[Job]:
-        """Those queued for none of these kinds of worker."""
-        return self._select(jobs.c.state == "queued", jobs.c.kind.not_in(kinds))
+        """Those that wait for none of these kinds of worker."""
+        return self._select(jobs.c.state.in_(UNFINISHED), jobs.c.kind.not_in(kinds))
+
+    def running_on(self, workers: Collection[str]) -> list[Job]:
+        return self._select(jobs.c.state == "running", jobs.c.worker.in_(workers))
 
     def expired(self, seconds: float) -> list[Job]:
         return self._select(jobs.c.finished < self._now - seconds, limit=1000)
@@ -120,11 +123,8 @@ class Jobs:
         values = {"state": state, "summary": summary, "exit_code": 3, "finished": self._now}
         self._update(jobs.c.id == job_id, jobs.c.state.in_(UNFINISHED), **values)
 
-    def release(self, workers: Collection[str]) -> None:
-        self._update(jobs.c.worker.in_(workers), jobs.c.state == "running", state="queued", worker=None)
-
     def move(self, job: Job, kind: str) -> None:
-        self._update(jobs.c.id == job.id, jobs.c.state == "queued", kind=kind)
+        self._update(jobs.c.id == job.id, jobs.c.attempts == job.status.attempts, kind=kind)
 
     def delete(self, job_id: str) -> None:
         with self._engine.begin() as connection:

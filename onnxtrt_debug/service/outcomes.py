@@ -1,14 +1,17 @@
 """Each command's result in words: a line for the job's record, and the summary that the local command prints."""
 
 import json
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from onnxtrt_debug.render import report, triage
+from onnxtrt_debug.render.html.triage import triage_page
 from onnxtrt_debug.render.lines import Line
-from onnxtrt_debug.render.report import headline, summary
 from onnxtrt_debug.report import Report, restore
 from onnxtrt_debug.text import printable
+from onnxtrt_debug.triage.result import Triage
 
 
 def result_file(command: str) -> str:
@@ -18,11 +21,35 @@ def result_file(command: str) -> str:
 
 def conclude(command: str, result: Any, folder: Path) -> str:
     """Completes the job's folder, and gives the verdict."""
-    if not (path := folder / result_file(command)).exists():
-        path.write_text(json.dumps(result) + "\n")
-    report = restore(Report, result)
-    return printable(headline(report, [finding for finding in report.findings if finding.command == command]))
+    if command not in ("fix", "triage"):
+        found = restore(Report, result)
+        return report.headline(found, [finding for finding in found.findings if finding.command == command])
+    _change_paths(result, ("log", "diff.baseline", "model", "model.subgraph", "output"), Path())
+    (folder / result_file(command)).write_text(json.dumps(result) + "\n")
+    answer = restore(Triage, result)
+    (folder / "report.html").write_bytes(triage_page([answer]))
+    return printable(f"{triage.verdict(answer)}. {answer.explanation}")
+
+
+def localised(command: str, text: str, folder: Path) -> str:
+    """A downloaded result, with the paths of the files that the job wrote as they are here."""
+    if command not in ("fix", "triage"):
+        return text
+    _change_paths(result := json.loads(text), ("model.subgraph", "output"), folder)
+    return json.dumps(result) + "\n"
 
 
 def described(command: str, result: Any, folder: Path) -> Iterable[Line]:
-    return summary(restore(Report, result), folder)
+    if command == "triage":
+        width = min(shutil.get_terminal_size((120, 0)).columns, 160)
+        return [[line] for line in triage.render_triage(restore(Triage, result), width).split("\n")]
+    return report.summary(restore(Report, result), folder)
+
+
+def _change_paths(result: Any, places: Iterable[str], folder: Path) -> None:
+    """Points the paths at these places of a result into `folder`."""
+    for place in places:
+        outer, _, key = place.rpartition(".")
+        holder = result.get(outer) if outer else result
+        if isinstance(holder, dict) and isinstance(holder.get(key), str):
+            holder[key] = str(folder / Path(holder[key]).name)

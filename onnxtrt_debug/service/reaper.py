@@ -19,8 +19,10 @@ def reap(site: Site, scratch: Path) -> None:
     alive = [member for member in members if member.alive]
     if dead := sorted(holders.difference(member.id for member in alive)):
         log.warning("Taking over from %s.", ", ".join(dead))
+        lost = site.jobs.running_on(dead)
         DBOS.recover_workflows(dead)
-        site.jobs.release(dead)
+        for job in lost:
+            site.jobs.note(job, state="queued", worker=None)
     for member in members:
         if not member.alive:
             shutil.rmtree(scratch / member.id, ignore_errors=True)

@@ -106,7 +106,7 @@ class Request:
         words = [self.command, OUT if self.job else self.path(subject), "--json"]
         words += [f"--{part}={self.path(part)}" for part in self.files if part not in (subject, "data")]
         if self.command == "triage":
-            words += [f"--html={OUT}/report.html", *[f"--output={OUT}/suspect.onnx"] * ("model" in self.files)]
+            words += [f"--output={OUT}/suspect.onnx"] * ("model" in self.files)
         elif self.command == "fix":
             words += [f"--output={OUT}/{FIXED}"]
         else:

@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions
+from dbos import error as dbos_errors
+from sqlalchemy.exc import SQLAlchemyError
 
 from onnxtrt_debug.errors import Error, InputError, UnavailableError
 from onnxtrt_debug.service import database
@@ -20,6 +22,11 @@ VERSION = "1"  # of the workflows' names, arguments and steps. DBOS gives a job 
 SERIALIZER = DBOSPortableJSONSerializer()
 UNPLACED = "unplaced"  # the queue that no worker listens to
 _MARKER = "site"
+_EXPECTED = (  # how DBOS tells a worker that a job was cancelled, deleted or given up
+    dbos_errors.DBOSAwaitedWorkflowCancelledError,
+    dbos_errors.DBOSNonExistentWorkflowError,
+    dbos_errors.MaxRecoveryAttemptsExceededError,
+)
 
 log = logging.getLogger("onnxtrt_debug.service")
 
@@ -37,8 +44,11 @@ class Site:
         with self._store(identity) as self.store:
             if not self.store.exists(_MARKER):
                 raise InputError("This store is not the one of this database. Give every process the same --store.")
-        logging.getLogger("dbos").setLevel(logging.ERROR)
-        DBOS.migrate(self.url)
+        try:
+            DBOS.migrate(self.url)
+        except (SQLAlchemyError, dbos_errors.DBOSException) as error:
+            why = database.reason(error)
+            raise UnavailableError(f"Cannot set up the queues: {why}. The user must own the database.") from error
         self.queues = DBOSClient(
             system_database_engine=self.engine,
             serializer=SERIALIZER,
@@ -80,3 +90,5 @@ def start_logging() -> None:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
+    (dbos_log := logging.getLogger("dbos")).setLevel(logging.ERROR)
+    dbos_log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], _EXPECTED)))

@@ -17,9 +17,9 @@ from onnxtrt_debug.service.settings import MIB
 LAYOUT = "v1"
 
 
-def check_room(folder: Path | str, keep_free: float) -> None:
+def check_room(folder: Path | str, keep_free: float, coming: int = 0) -> None:
     """A disk counts as full while it still has room for the database and for other jobs."""
-    if shutil.disk_usage(folder).free < keep_free * MIB:
+    if shutil.disk_usage(folder).free - coming < keep_free * MIB:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
@@ -84,8 +84,9 @@ class Store:
 
     def get(self, folder: str, target: Path) -> None:
         """Each file appears all at once."""
-        for name in self.listing(folder):
+        for name, size in self.listing(folder).items():
             (path := target / name).parent.mkdir(parents=True, exist_ok=True)
+            check_room(target, self._keep_free, size)
             self._files.get_file(self._at(f"{folder}/{name}"), str(draft := target / ".partial"))
             draft.replace(path)
 

@@ -55,7 +55,9 @@ def send_and_wait(
             raise UnavailableError(
                 f"Cannot write to {output}: {error.strerror}. Choose another folder with -o."
             ) from error
-    text = (output / outcomes.result_file(status.command)).read_text("utf-8")
+    text = outcomes.localised(
+        status.command, (output / outcomes.result_file(status.command)).read_text("utf-8"), output
+    )
     print(text, end="") if as_json else show(outcomes.described(status.command, json.loads(text), output))
     return 3 if status.exit_code is None else status.exit_code
 

@@ -26,7 +26,9 @@ def rig(tmp_path):
 @pytest.fixture
 def postgres():
     """The URL of an empty database."""
-    url = os.environ.get("ONNXTRT_DEBUG_TEST_POSTGRES") or missing("needs a Postgres URL in ONNXTRT_DEBUG_TEST_POSTGRES")
+    url = os.environ.get("ONNXTRT_DEBUG_TEST_POSTGRES") or missing(
+        "needs a Postgres URL in ONNXTRT_DEBUG_TEST_POSTGRES"
+    )
     name = f"test_{secrets.token_hex(6)}"
     with psycopg.connect(url, autocommit=True) as connection:
         connection.execute(f"CREATE DATABASE {name}")

@@ -17,6 +17,8 @@ from tests import kit
 
 HEALTHY = kit.model("g (float[4] x) => (float[4] y) { y = Relu(x) }")
 FAULTY = kit.model("g (float[2,2] x) => (float y) { a = Relu(x) d = Det(a) y = Neg(d) }")
+LOG = "[E] [TRT] 3: getPluginCreator could not find plugin: Warp version: 1\n&&&& FAILED TensorRT.trtexec\n"
+TOKEN = "a-token-for-the-tests"
 
 
 def slow(layers=300):

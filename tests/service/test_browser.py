@@ -5,9 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests import kit
-from tests.service.rig import chromium
-from tests.service.test_jobs import LOG
-from tests.service.test_refusals import TOKEN
+from tests.service.rig import LOG, TOKEN, chromium
 
 pytestmark = pytest.mark.tensorrt
 expect.set_options(timeout=120_000)
@@ -58,7 +56,7 @@ def test_from_signing_in_and_uploading_to_the_report_and_an_engine(page, rig, tm
 
     page.go_back()
     page.get_by_role("link", name="Open the report").wait_for()
-    page.evaluate(DROP, ["run.log", LOG.decode() + "&&&& FAILED TensorRT.trtexec\n"])
+    page.evaluate(DROP, ["run.log", LOG])
     expect(page.get_by_role("status").first).to_contain_text("unsupported-op")
     page.on("dialog", lambda dialog: dialog.accept())
     page.get_by_role("button", name="Delete").first.click()

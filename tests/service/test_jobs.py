@@ -10,11 +10,9 @@ import pytest
 
 import onnxtrt_debug
 from tests import kit
-from tests.service.rig import FAULTY, HEALTHY, eventually, is_gone, slow
+from tests.service.rig import FAULTY, HEALTHY, LOG, eventually, is_gone, slow
 
 pytestmark = pytest.mark.tensorrt
-
-LOG = b"[E] [TRT] ModelImporter.cpp:726: ERROR: No importer registered for op: Det. Attempting to import as plugin.\n"
 
 
 def test_submit_ends_as_the_local_command_and_a_repeat_comes_from_the_cache(service, tmp_path, out):
@@ -75,8 +73,11 @@ def test_external_data_inputs_and_config_travel_and_a_later_job_goes_on_with_the
 
 
 def test_triage(service, tmp_path, out):
-    (path := tmp_path / "run.log").write_bytes(LOG + b"&&&& FAILED TensorRT.trtexec\n")
-    done, local = service.command(path, "--command=triage", "--wait", "-o", out), kit.command("triage", "run.log", cwd=tmp_path)
+    (path := tmp_path / "run.log").write_text(LOG)
+    done, local = (
+        service.command(path, "--command=triage", "--wait", "-o", out),
+        kit.command("triage", "run.log", cwd=tmp_path),
+    )
     assert (done.returncode, done.stdout) == (1, local.stdout)
     assert "unsupported-op" in (out / "report.html").read_text()
 
@@ -90,7 +91,8 @@ def test_fix(service, tmp_path, out):
 
 def test_a_usage_error_in_the_job_exits_2_with_the_local_message(service, tmp_path, out):
     path = kit.saved(HEALTHY, tmp_path)
-    done, local = (run(path, "--shapes=nope:1", "-o", out) for run in (lambda *a: service.command(*a, "--wait"), lambda *a: kit.command("bisect", *a)))
+    done = service.command(path, "--shapes=nope:1", "--wait", "-o", out)
+    local = kit.command("bisect", path, "--shapes=nope:1", "-o", out)
     assert done.returncode == local.returncode == 2
     assert done.stderr.endswith(local.stderr)
 
@@ -128,7 +130,7 @@ def test_cancelling_ends_the_processes_and_frees_the_worker(service, tmp_path, o
     service.mid_build()
     (worker,) = psutil.Process(service.server.pid).children()
     family = worker.children(recursive=True)
-    client.send_signal(signal.SIGINT)
+    client.send_signal(signal.SIGTERM)
     assert client.wait(60) == 130
     eventually(lambda: all(map(is_gone, family)))
     assert len(family) >= 2 and service.ended(last)["state"] == "succeeded"

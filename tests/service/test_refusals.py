@@ -5,9 +5,7 @@ import httpx
 import pytest
 
 from tests import kit
-from tests.service.rig import HEALTHY, eventually
-
-TOKEN = "a-token-for-the-tests"
+from tests.service.rig import HEALTHY, TOKEN, eventually
 
 
 def test_nothing_in_a_request_can_name_a_command_a_library_or_a_path(service):
@@ -35,7 +33,7 @@ def test_what_is_no_whole_form_is_refused(service):
     form = {"Content-Type": "multipart/form-data; boundary=b"}
     start = b'--b\r\nContent-Disposition: form-data; name="model"; filename="m.onnx"\r\n\r\nsome'
     assert service.http.post("/v1/jobs", json={}).status_code == 415
-    assert "malformed" in service.http.post("/v1/jobs", content=b"plain text", headers=form).text
+    assert "malformed" in service.http.post("/v1/jobs", content=b"--b\r\n(no header)\r\n", headers=form).text
     assert "cut short" in service.http.post("/v1/jobs", content=start, headers=form).text
     assert not [path for path in service.stored() if path.name == "m.onnx"]
 
@@ -77,7 +75,10 @@ def test_a_token_and_the_limits_on_uploads_and_the_queue(rig, tmp_path):
 
     rig.server.terminate()
     assert rig.server.wait(60) == 0
-    assert "not the one of this database" in kit.command("worker", "--data", rig.data, "--store", tmp_path / "other").stderr
+    assert (
+        "not the one of this database"
+        in kit.command("worker", "--data", rig.data, "--store", tmp_path / "other").stderr
+    )
     with sqlite3.connect(rig.data / "jobs.sqlite") as database:
         database.execute("UPDATE service_site SET schema = 2")
     done = kit.command("worker", "--data", rig.data, timeout=120)

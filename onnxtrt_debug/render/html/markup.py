@@ -8,6 +8,7 @@ from onnxtrt_debug import __version__
 from onnxtrt_debug.text import printable
 
 Child = Element | str | None
+DOCTYPE = b"<!doctype html>\n"
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
 STYLE = Path(__file__).with_name("page.css")
 
@@ -39,7 +40,7 @@ def page(title: str, *sections: Child) -> bytes:
         tag("style", STYLE.read_text("utf-8")),
     )
     body = tag("body", tag("main", *sections), tag("footer", f"onnxtrt-debug {__version__}"))
-    return b"<!doctype html>\n" + tostring(tag("html", head, body, lang="en"), "unicode", method="html").encode()
+    return DOCTYPE + tostring(tag("html", head, body, lang="en"), "unicode", method="html").encode()
 
 
 def section(title: str, *children: Child) -> Element | None:
