@@ -25,7 +25,7 @@ _MARKER = "site"
 _EXPECTED = (  # how DBOS tells a worker that a job was cancelled, deleted or given up
     dbos_errors.DBOSAwaitedWorkflowCancelledError,
     dbos_errors.DBOSNonExistentWorkflowError,
-    dbos_errors.MaxRecoveryAttemptsExceededError,
+    dbos_errors.DBOSAwaitedWorkflowMaxRecoveryAttemptsExceeded,
 )
 
 log = logging.getLogger("onnxtrt_debug.service")

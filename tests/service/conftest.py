@@ -11,7 +11,7 @@ from tests.service.rig import Rig, eventually, missing
 @pytest.fixture(scope="package")
 def service(tmp_path_factory):
     """`serve` as it comes, shared by many tests."""
-    with Rig(tmp_path_factory.mktemp("service"), "--takeover=60") as rig:
+    with Rig(tmp_path_factory.mktemp("service")) as rig:
         rig.serve()
         eventually(lambda: rig.http.get("/healthz").json()["workers"])
         yield rig

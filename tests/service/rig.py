@@ -59,7 +59,7 @@ def chromium():
 
 class Rig:
     def __init__(self, folder, *common):
-        self.folder, self.common = folder, ["--takeover=5", "--keep-free=4", *common]
+        self.folder, self.common = folder, ["--keep-free=4", *common]
         self.data = folder / "data"
         self.env = {**os.environ, "NO_PROXY": "*"}
         self.logs = {}

@@ -27,7 +27,7 @@ def kill(process):
 def test_no_job_is_lost_when_a_worker_and_then_the_server_are_killed_mid_build(cluster, tmp_path, out):
     cluster.serve("--workers=0")
     workers = {worker.name: worker for worker in (cluster.worker(), cluster.worker())}
-    path = kit.saved(slow(500), tmp_path)
+    path = kit.saved(slow(300), tmp_path)
     client = cluster.start("submit", path, "--command=build", f"--server={cluster.url}", "--wait", "-o", out)
     job_id, name = cluster.said(client, r"job (\w+): running on (\S+)").groups()
     cluster.mid_build(name)
@@ -48,7 +48,7 @@ def test_no_job_is_lost_when_a_worker_and_then_the_server_are_killed_mid_build(c
 
 
 def test_serve_alone_finishes_its_jobs_after_it_is_killed_mid_build(rig):
-    job_id = rig.serve().submit(slow(500), command="build")
+    job_id = rig.serve().submit(slow(300), command="build")
     rig.mid_build()
     orphans = kill(rig.server)
     job = rig.serve().ended(job_id)
@@ -57,17 +57,24 @@ def test_serve_alone_finishes_its_jobs_after_it_is_killed_mid_build(rig):
 
 
 def test_a_frozen_worker_that_wakes_leaves_its_job_to_the_new_one_and_a_job_has_few_lives(cluster):
-    job_id = cluster.serve("--workers=0").submit(slow(3000), command="build")
-    workers = {worker.name: worker for worker in (cluster.worker("--takeover=2"), cluster.worker("--takeover=2"))}
-    for attempt in range(1, MOST_RECOVERIES + 2):
-        job = eventually(lambda n=attempt: (job := cluster.job(job_id))["attempts"] == n and job)
-        holder = psutil.Process(workers[job["worker"]].pid)
-        (running,) = eventually(holder.children)
-        running.suspend()  # to spare the processor
-        holder.suspend()
+    cluster.serve("--workers=0")
+    workers = {worker.name: psutil.Process(worker.pid) for worker in [cluster.worker("--takeover=3") for _ in range(2)]}
+    job_id = cluster.submit(slow(3000), command="build")
+
+    def settled():
+        job = cluster.job(job_id)
+        return job if job["finished"] or (job["worker"] and workers[job["worker"]].children()) else None
+
+    for _ in range(MOST_RECOVERIES + 1):
+        if (job := eventually(settled))["finished"]:  # on a loaded machine, a worker can seem dead unaided
+            break
+        (holder := workers[job["worker"]]).suspend()
+        running = holder.children()
+        for process in running:
+            process.suspend()  # so that it cannot end by itself
         eventually(lambda old=job: cluster.job(job_id)["worker"] != old["worker"], seconds=60)
         holder.resume()
-        eventually(lambda gone=running: is_gone(gone))
+        eventually(lambda dropped=running: all(map(is_gone, dropped)))
     job = cluster.ended(job_id)
     assert (job["state"], job["attempts"]) == ("failed", MOST_RECOVERIES + 1) and "given up" in job["summary"]
 
@@ -77,13 +84,13 @@ def test_segments_build_on_several_workers_and_jobs_go_only_to_those_that_fit(cl
     for name in ("tensorrt", "tensorrt_rtx"):
         (hide / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
     early = cluster.serve("--workers=0").submit(HEALTHY, until="parse")
-    bare = cluster.worker("--takeover=60", env={"PYTHONPATH": f"{hide}:{kit.ROOT}"})
+    bare = cluster.worker(env={"PYTHONPATH": f"{hide}:{kit.ROOT}"})
     assert cluster.run(HEALTHY, until="plan")["worker"] == bare.name
     assert "the workers have no TensorRT" in cluster.job(early)["waiting"]
     bare.send_signal(signal.SIGTERM)
     assert bare.wait(60) == 0
 
-    able = {cluster.worker("--takeover=60").name for _ in range(2)}
+    able = {cluster.worker().name for _ in range(2)}
     assert cluster.ended(early)["worker"] in able
     assert cluster.command(kit.saved(FAULTY, tmp_path), "--wait", "-o", out).returncode == 1
     job, report = cluster.http.get("/v1/jobs").json()[0], onnxtrt_debug.Report.load(out)
