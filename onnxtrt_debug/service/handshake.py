@@ -42,7 +42,9 @@ class Handshake:
         return numbers
 
     def divide(self, sizes: Sequence[int], build: Callable[[Sequence[int]], object]) -> None:
-        """The process's side. Only its first round of builds is shared."""
+        """The process's side. Only its first round of several builds is shared."""
+        if len(sizes) < 2:
+            return
         divider.set(None)
         self.say("sizes", sizes)
         build([position for position in self._wait("share") if position < len(sizes)])

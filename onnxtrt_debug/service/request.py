@@ -22,6 +22,7 @@ _NEVER = {
     "check": "it runs a command",
     "retries": "it goes with check",
     "plugins": "it loads a library",
+    "python": "it runs a program",
     "rewrites": "it loads code",
     "engine": "an engine can hold code",
     "cache_dir": "it names a path on the worker",

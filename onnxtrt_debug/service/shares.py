@@ -46,7 +46,7 @@ class Shares:
 
     def tend(self) -> None:
         heard = self._handshake.heard
-        if self._out is None and (sizes := heard("sizes")) is not None:
+        if self._out is None and (sizes := heard("sizes")):
             self._hand_out(sizes)
         if self._out is not None and heard("built") and not heard("go-on") and self._collect(self._out):
             self._handshake.say("go-on")
@@ -54,7 +54,7 @@ class Shares:
     def _hand_out(self, sizes: list[int]) -> None:
         site, job = self._site, self._job
         taken = len(site.workflows(queue_name=job.kind, status=["ENQUEUED", "PENDING"])) - 1
-        own, *others = divided(sizes, 1 + max(self._peers() - taken, 0)) or [[]]
+        own, *others = divided(sizes, 1 + max(self._peers() - taken, 0))
         if others:
             site.store.put({path.name: path for path in self._cache.glob("*.json")}, place(job, "verdicts"))
         names = [f"{job.id}.{job.status.attempts}.{share[0]}" for share in others]
