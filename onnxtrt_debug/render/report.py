@@ -141,7 +141,7 @@ def _essence(message: str) -> str:
     return "" if text == "false" else text if len(text) <= 220 else text[:217] + "..."
 
 
-def _versions(report: Report) -> Iterator[Line]:
+def version_table(report: Report) -> list[list[str]]:
     verdicts = {0: "all clear", 1: "has faults", 3: "inconclusive"}
     table = [["", *(backend_name(version.backend).partition(",")[0] for version in report.versions)]]
     for row in report.by_version[:_MOST_FINDINGS]:
@@ -153,6 +153,11 @@ def _versions(report: Report) -> Iterator[Line]:
         )
         table.append([what, *cells])
     table.append(["the model", *(verdicts[version.exit_code] for version in report.versions)])
+    return table
+
+
+def _versions(report: Report) -> Iterator[Line]:
+    table = version_table(report)
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for i, line in enumerate(table):
         text = "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()

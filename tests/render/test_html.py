@@ -7,7 +7,7 @@ import pytest
 
 import onnxtrt_debug
 from onnxtrt_debug.render.html.report import report_page
-from onnxtrt_debug.report import Difference, Model, Parity, Report, Segment
+from onnxtrt_debug.report import Backend, Difference, Model, Parity, Report, Segment, Version
 from tests import kit
 from tests.service.rig import FAULTY, HEALTHY, chromium
 
@@ -152,3 +152,10 @@ def test_only_a_complete_run_that_tensorrt_passed_is_green(bisect, tmp_path, out
     bisect(FAULTY, until="parse")
     assert onnxtrt_debug.build(out).exit_code == 0
     assert tone() == "unsure" and 'class="culprit"' in (out / "report.html").read_text()
+
+
+def test_a_fault_in_another_tensorrt_is_no_all_clear(tmp_path):
+    backends = [Backend("tensorrt_rtx", "1.7.1"), Backend("tensorrt", "8.6.1")]
+    versions = [Version("python", backend, f"versions/{code}", {}, code) for code, backend in enumerate(backends)]
+    page = report_page(Report(Model("m", 1, 18), backend=backends[0], complete=True, versions=versions), tmp_path)
+    assert b'class="verdict bad"' in page and b"TensorRT 8.6.1" in page and b"has faults" in page

@@ -10,9 +10,9 @@ from onnxtrt_debug.pipeline.folder import inside
 from onnxtrt_debug.pipeline.neighbourhoods import load_neighbourhoods
 from onnxtrt_debug.render.html.files import link
 from onnxtrt_debug.render.html.findings import card
-from onnxtrt_debug.render.html.markup import folded, page, section, tag
+from onnxtrt_debug.render.html.markup import folded, page, row, section, table, tag
 from onnxtrt_debug.render.html.segments import chart, segment_map, segment_table
-from onnxtrt_debug.render.report import backend_name, headline, parity
+from onnxtrt_debug.render.report import backend_name, headline, parity, version_table
 from onnxtrt_debug.report import Advice, Report
 from onnxtrt_debug.text import count, some
 
@@ -26,6 +26,7 @@ def report_page(report: Report, folder: Path) -> bytes:
     return page(
         f"{report.model.name} · onnxtrt-debug",
         _verdict(report),
+        section("By TensorRT", _versions(report)),
         section("Segments, in the order they run", segment_map(report, _homes(report, folder))),
         section("Findings", *cards),
         section("Error and latency", chart(report), _mixed(report)),
@@ -45,8 +46,11 @@ def _verdict(report: Report) -> Element:
         if (status := report.stages.get(stage))
         for why in [report.stages.get(f"{stage}_reason")]
     ]
-    tone = "bad" if own else "good" if report.complete and report.backend and not earlier else "unsure"
+    clear = report.exit_code == 0 and report.backend and not earlier
+    tone = "bad" if report.exit_code == 1 else "good" if clear else "unsure"
     rest = f". Earlier runs found {count(earlier, 'fault')}, listed below" if earlier else None
+    if report.exit_code and report.complete and not own:
+        rest = ". But another TensorRT does not pass it"
     return tag(
         "header",
         tag("h1", model.name),
@@ -54,6 +58,14 @@ def _verdict(report: Report) -> Element:
         tag("p", headline(report, own), rest, class_=f"verdict {tone}"),
         tag("p", *stages),
     )
+
+
+def _versions(report: Report) -> Element | None:
+    if not report.versions:
+        return None
+    (_, *names), *rows = version_table(report)
+    reports = row("report", *(link(f"{version.folder}/report.json") for version in report.versions))
+    return table("The faults in each TensorRT", ["Nodes", *names], [*(row(*cells) for cells in rows), reports])
 
 
 def _homes(report: Report, folder: Path) -> dict[str, str]:
