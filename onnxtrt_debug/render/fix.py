@@ -24,7 +24,7 @@ _STYLES = {0: "bold green", 1: "bold red", 3: "bold yellow"}
 def fixed(result: "FixResult") -> Iterator[Line]:
     yield [(result.model, "bold"), f"  ·  {backend_name(result.backend)}" if result.backend else ""]
     yield []
-    yield [(_headline(result), _STYLES[result.exit_code])]
+    yield [(headline(result), _STYLES[result.exit_code])]
     for step in result.rewrites:
         yield []
         yield from _applied(step)
@@ -51,7 +51,7 @@ def fixed(result: "FixResult") -> Iterator[Line]:
         yield [(result.output, "bold"), advice]
 
 
-def _headline(result: "FixResult") -> str:
+def headline(result: "FixResult") -> str:
     if result.status == "partial":
         left = len(result.remaining)
         split = f"; the rest builds as {count(result.engines, 'engine')}" if result.engines else ""

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from onnxtrt_debug.render import report, triage
+from onnxtrt_debug.pipeline.fix_result import FixResult
+from onnxtrt_debug.render import fix, report, triage
+from onnxtrt_debug.render.html.fix import fix_page
 from onnxtrt_debug.render.html.triage import triage_page
 from onnxtrt_debug.render.lines import Line
 from onnxtrt_debug.report import Report, restore
@@ -26,6 +28,9 @@ def conclude(command: str, result: Any, folder: Path) -> str:
         return report.headline(found, [finding for finding in found.findings if finding.command == command])
     _change_paths(result, ("log", "diff.baseline", "model", "model.subgraph", "output"), Path())
     (folder / result_file(command)).write_text(json.dumps(result) + "\n")
+    if command == "fix":
+        (folder / "report.html").write_bytes(fix_page(done := restore(FixResult, result)))
+        return fix.headline(done)
     answer = restore(Triage, result)
     (folder / "report.html").write_bytes(triage_page([answer]))
     return printable(f"{triage.verdict(answer)}. {answer.explanation}")
@@ -40,6 +45,8 @@ def localised(command: str, text: str, folder: Path) -> str:
 
 
 def described(command: str, result: Any, folder: Path) -> Iterable[Line]:
+    if command == "fix":
+        return fix.fixed(restore(FixResult, result))
     if command == "triage":
         width = min(shutil.get_terminal_size((120, 0)).columns, 160)
         return [[line] for line in triage.render_triage(restore(Triage, result), width).split("\n")]

@@ -87,6 +87,7 @@ def test_fix(service, tmp_path, out):
     done = service.command(kit.saved(made, tmp_path), "--command=fix", "--wait", "-o", out)
     assert done.returncode == 0 and str(out / "fixed.onnx") in done.stdout, done.stderr
     assert kit.tensorrt_says((out / "fixed.onnx", {}, True)) == ["ok"]
+    assert '<p class="verdict good">Fixed' in (out / "report.html").read_text()
 
 
 def test_a_usage_error_in_the_job_exits_2_with_the_local_message(service, tmp_path, out):

@@ -32,6 +32,7 @@ def card(number: int, finding: Finding, folder: Path, around: Mapping[str, list[
             ("Needs", some((node.label for node in finding.context), 8)),
             ("Message", tag("pre", finding.message) if finding.message else None),
             ("Try", finding.remedy),
+            ("Or", f"'onnxtrt-debug fix', with {some(finding.rewrites)}" if finding.rewrites else None),
             ("Reproducer", tag("span", link(finding.reproducer), size) if finding.reproducer else None),
             ("Inputs", link(finding.inputs)),
             ("Log", link(finding.log)),
