@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, shape_inference
 
-from onnxtrt_debug.graph import ops, walk, weights
+from onnxtrt_debug.graph import hazards, ops, walk, weights
 from onnxtrt_debug.graph.index import Graph
 from onnxtrt_debug.graph.wire import LARGE_TENSOR
 
@@ -69,16 +69,18 @@ def spell(kind: TypeProto) -> str:
 def infer(graph: Graph, invalid: Collection[int] = ()) -> Types:
     """ONNX's inference from the model's inputs. Declared types are left out, because edited models keep stale ones."""
     types = {name: value.type for name, value in graph.inputs.items()}
-    inferred = annotated(
-        graph, (node for n, node in enumerate(graph.nodes) if n not in invalid), types, graph.constants
-    )
+    left_out = hazards.unsafe_nodes(graph).union(invalid)
+    nodes = (node for n, node in enumerate(graph.nodes) if n not in left_out)
+    inferred = annotated(graph, nodes, types, graph.constants, with_values=not hazards.values_multiply(graph.nodes))
     types.update((value.name, value.type) for value in inferred.graph.value_info)
     types.update((name, tensor_type(tensor.data_type, tensor.dims)) for name, tensor in graph.constants.items())
     types.update((name, tensor_type(sparse.values.data_type, sparse.dims)) for name, sparse in graph.sparse.items())
     return types
 
 
-def annotated(graph: Graph, nodes: Iterable[NodeProto], inputs: Types, constants: dict[str, TensorProto]) -> ModelProto:
+def annotated(
+    graph: Graph, nodes: Iterable[NodeProto], inputs: Types, constants: dict[str, TensorProto], with_values: bool = True
+) -> ModelProto:
     """A model of these nodes, after ONNX's inference. One that inference fails on comes back bare."""
     model = ModelProto(ir_version=max(graph.model.ir_version, 4), opset_import=graph.model.opset_import)
     model.functions.extend(graph.functions.values())
@@ -92,7 +94,7 @@ def annotated(graph: Graph, nodes: Iterable[NodeProto], inputs: Types, constants
         else:
             model.graph.input.add(name=name, type=tensor_type(tensor.data_type, tensor.dims))
     try:
-        return shape_inference.infer_shapes(model, data_prop=True)
+        return shape_inference.infer_shapes(model, data_prop=with_values)
     except (shape_inference.InferenceError, RuntimeError, ValueError, IndexError, MemoryError, TypeError):
         return model
 
