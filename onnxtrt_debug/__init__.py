@@ -17,8 +17,8 @@ _EXPORTS = {
     "Finding": "report",
     "Report": "report",
     "Segment": "report",
-    "bisect": "pipeline.bisect",
-    "build": "pipeline.build",
+    "bisect": "paged",
+    "build": "paged",
     "Chain": "pipeline.chain",
     "doctor": "pipeline.doctor",
     "fix": "pipeline.fix",
@@ -28,7 +28,7 @@ _EXPORTS = {
     "pack": "pipeline.pack",
     "Triage": "triage.result",
     "triage_log": "pipeline.triage",
-    "verify": "pipeline.verify",
+    "verify": "paged",
 }
 __all__ = sorted(_EXPORTS)
 
@@ -39,15 +39,15 @@ if TYPE_CHECKING:
     from onnxtrt_debug.fixes.rewrite import rewrite as rewrite
     from onnxtrt_debug.fixes.site import Site as Site
     from onnxtrt_debug.options import Options as Options
-    from onnxtrt_debug.pipeline.bisect import bisect as bisect
-    from onnxtrt_debug.pipeline.build import build as build
+    from onnxtrt_debug.paged import bisect as bisect
+    from onnxtrt_debug.paged import build as build
+    from onnxtrt_debug.paged import verify as verify
     from onnxtrt_debug.pipeline.chain import Chain as Chain
     from onnxtrt_debug.pipeline.doctor import doctor as doctor
     from onnxtrt_debug.pipeline.fix import fix as fix
     from onnxtrt_debug.pipeline.fold import fold as fold
     from onnxtrt_debug.pipeline.pack import pack as pack
     from onnxtrt_debug.pipeline.triage import triage_log as triage_log
-    from onnxtrt_debug.pipeline.verify import verify as verify
     from onnxtrt_debug.report import Finding as Finding
     from onnxtrt_debug.report import Report as Report
     from onnxtrt_debug.report import Segment as Segment

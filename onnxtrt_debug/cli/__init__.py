@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import onnxtrt_debug
-from onnxtrt_debug.cli import commands, fix, triage
+from onnxtrt_debug.cli import commands, fix, service, triage
 from onnxtrt_debug.errors import Error
 from onnxtrt_debug.text import printable
 
@@ -46,6 +46,8 @@ for _command in (
 ):
     app.command()(_command)
 app.command()(triage.triage)
+for _command in (service.serve, service.worker, service.submit):
+    app.command()(_command)
 
 
 def main() -> None:

@@ -26,6 +26,7 @@ from onnxtrt_debug.graph.shapes import given_profile
 from onnxtrt_debug.options import Options
 from onnxtrt_debug.pipeline.folder import SOURCE, WEIGHTS, OutputFolder
 from onnxtrt_debug.pipeline.loaded import Loaded
+from onnxtrt_debug.pipeline.neighbourhoods import save_neighbourhoods
 from onnxtrt_debug.report import Finding, Notice, Report
 
 Listener = Callable[[str | Finding], None]  # is told each step as it starts, and each finding as it is found
@@ -190,3 +191,4 @@ def reporting(job: Job) -> Iterator[None]:
         job.report.complete = not job.doubts and "incomplete" not in job.report.stages.values()
     finally:
         job.save()
+        save_neighbourhoods(job.folder, job.loaded.graph, job.loaded.edges, job.report)

@@ -28,7 +28,7 @@ def summary(report: Report, folder: Path) -> Iterator[Line]:
     own = [(i, finding) for i, finding in enumerate(report.findings, 1) if finding.command == report.command]
     yield [
         (
-            _headline(report, [finding for _, finding in own]),
+            headline(report, [finding for _, finding in own]),
             "bold red" if own else "bold green" if report.complete else "bold yellow",
         )
     ]
@@ -53,10 +53,10 @@ def summary(report: Report, folder: Path) -> Iterator[Line]:
     yield from [[]] * bool(shown)
     yield from (line for advice in shown for line in warning(advice))
     yield []
-    yield [_stages(report), "      ", (str(folder / "report.json"), "bold")]
+    yield [_stages(report), "      ", (str(folder / "report.html"), "bold")]
 
 
-def _headline(report: Report, findings: list[Finding]) -> str:
+def headline(report: Report, findings: list[Finding]) -> str:
     inside = [segment for segment in report.segments if segment.target == "tensorrt"]
     built = sum(segment.engine is not None for segment in inside)
     verb = "parse as" if report.stages.get("parse") in ("passed", "failed") else "make"
@@ -143,7 +143,7 @@ def _essence(message: str) -> str:
     return "" if text == "false" else text if len(text) <= 220 else text[:217] + "..."
 
 
-def _versions(report: Report) -> Iterator[Line]:
+def version_table(report: Report) -> list[list[str]]:
     verdicts = {0: "all clear", 1: "has faults", 3: "inconclusive"}
     table = [["", *(backend_name(version.backend).partition(",")[0] for version in report.versions)]]
     for row in report.by_version[:_MOST_FINDINGS]:
@@ -155,6 +155,11 @@ def _versions(report: Report) -> Iterator[Line]:
         )
         table.append([what, *cells])
     table.append(["the model", *(verdicts[version.exit_code] for version in report.versions)])
+    return table
+
+
+def _versions(report: Report) -> Iterator[Line]:
+    table = version_table(report)
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for i, line in enumerate(table):
         text = "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
