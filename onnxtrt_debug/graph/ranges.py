@@ -34,7 +34,12 @@ def data_dependent_axes(edges: Edges, name: str, length: int) -> list[int]:
 
 def of_inputs(edges: Edges, piece: Piece, run: bool = True) -> list[dict[str, Ranges]]:
     """The ranges of a piece's inputs, as an engine's one profile."""
-    return [{name: ranges(edges, name, run) for name in piece.inputs}]
+    found = {name: ranges(edges, name, run) for name in piece.inputs}
+    for value in piece.model.graph.input:  # it may have been cut before a run showed that a size is fixed
+        fixed = infer.static_dims(edges.types.get(value.name))
+        if fixed is not None and infer.static_dims(value.type) is None and value.name in found:
+            found[value.name].shape = dict.fromkeys(ENDS, fixed)
+    return [found]
 
 
 def ranges(edges: Edges, name: str, run: bool = True) -> Ranges:

@@ -19,7 +19,7 @@ from onnxtrt_debug.graph.cut import Piece, cut
 from onnxtrt_debug.graph.edges import Edges
 from onnxtrt_debug.graph.index import Graph
 from onnxtrt_debug.graph.load import share_weights
-from onnxtrt_debug.graph.ranges import Ranges, of_inputs, ranges
+from onnxtrt_debug.graph.ranges import Ranges, of_inputs
 from onnxtrt_debug.graph.samples import Sampler
 from onnxtrt_debug.graph.saved_inputs import write_inputs
 from onnxtrt_debug.graph.shapes import given_profile
@@ -142,10 +142,8 @@ class Job:
 
         def ranges_of(piece: Piece) -> list[dict[str, Ranges]]:
             return [
-                {
-                    name: Ranges(direct[name], direct[name]) if name in direct else ranges(edges, name)
-                    for name in piece.inputs
-                }
+                of_inputs(edges, piece)[0]
+                | {name: Ranges(direct[name], direct[name]) for name in piece.inputs if name in direct}
                 for edges, direct in sources
             ]
 

@@ -50,6 +50,11 @@ def test_chosen_segments_build_each_with_its_own_options(encoder, tmp_path):
     ]
 
 
+def test_a_segment_cut_with_unknown_sizes_gets_its_profile_later(out):
+    onnxtrt_debug.bisect(kit.MODELS / "detector.onnx", out, Options(until="parse"))
+    assert [finding.cause for finding in build(out).findings if finding.command == "build"] == ["limit-exceeded"]
+
+
 def test_the_cache_knows_content_and_options(tmp_path):
     def cached(weight, folder, **options):
         path = kit.saved(
