@@ -124,6 +124,8 @@ def submit(
         raise InputError("Give either a file, or --job with the id of an earlier job.")
     if output and not wait:
         raise InputError("-o applies to the results, which only --wait downloads. Add --wait.")
+    if output and output.suffix == ".onnx":
+        raise InputError("-o names a folder here; a fixed model comes as fixed.onnx in it. Give a folder.")
     if model and command != "triage":
         raise InputError("--model applies to --command triage. Give the model as the first argument.")
     with _extra():
@@ -140,5 +142,6 @@ def submit(
     client, files = Client(server, token), submitting.files_of(parts)
     if not wait:
         raise typer.Exit(submitting.send(client, files, asked, as_json))
-    folder = output or default_folder(file or Path(str(job)))
+    folder = default_folder(file or Path(str(job)))
+    folder = output or (folder.with_suffix(f".{command}{folder.suffix}") if command in ("fix", "triage") else folder)
     raise typer.Exit(submitting.send_and_wait(client, files, asked, folder, as_json))

@@ -82,6 +82,16 @@ def given_profile(flags: Mapping[str, str], inputs: Collection[str], others: Col
     return profile
 
 
+class _AnyName(frozenset[str]):
+    def __contains__(self, name: object) -> bool:
+        return True
+
+
+def check_spelling(flags: Mapping[str, str]) -> None:
+    """Refuses shape flags that no model could take."""
+    given_profile(flags, (), _AnyName())
+
+
 def given_types(text: str | None, tensors: Collection[str]) -> dict[str, TypeProto]:
     """--cut-shapes: `name:1x-1x8:float16`, where -1 or ? is a dynamic size and the type may be left out."""
     types = {}

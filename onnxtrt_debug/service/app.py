@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse, PlainTextResponse
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.requests import ClientDisconnect
@@ -31,6 +32,7 @@ def application(desk: Desk, token: str | None, stopping: Callable[[], bool]) -> 
     app.include_router(routes(desk, stopping))
     for kind in (Error, OSError, SQLAlchemyError, ClientDisconnect):
         app.add_exception_handler(kind, _answer_error)
+    app.add_exception_handler(RequestValidationError, _answer_error)
     for path in _STATIC:
         app.add_api_route(path, _static, include_in_schema=False)
 
@@ -69,6 +71,8 @@ def _static(http: Request) -> FileResponse:
 def _answer_error(http: Request, error: Exception) -> JSONResponse:
     if isinstance(error, Error | ClientDisconnect):
         status, text = error.status if isinstance(error, Refusal) else 422, str(error)
+    elif isinstance(error, RequestValidationError):
+        status, text = 422, " ".join(f"'{problem['loc'][-1]}': {problem['msg']}." for problem in error.errors())
     elif is_full(error):
         status, text = 507, "The service's disk is full, so the job was not taken. Delete old jobs, or make room."
     else:

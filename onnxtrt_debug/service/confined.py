@@ -41,7 +41,8 @@ def _locations(message: Any) -> Iterator[str]:
 if __name__ == "__main__":
     if (given := sys.argv.pop(1)) and (missing := strays(Path(given))):
         what = f"The model needs the external data '{printable(missing[0])}', which is not among the job's files"
-        print(f"error: {what}. Upload it as a part 'data' of that name, below the model.", file=sys.stderr)
+        how = "Upload it as a part 'data' with that whole path as its name: in curl, -F 'data=@FILE;filename=PATH'"
+        print(f"error: {what}. {how}.", file=sys.stderr)
         sys.exit(2)
     if (handshake := Handshake(Path())).is_open:
         divider.set(handshake.divide)

@@ -51,7 +51,10 @@ def why_none_fits(request: Request, members: Iterable[Member]) -> str:
     ]
     have = some(sorted({str(member) for member in members if member.alive}), 6)
     there = f"the workers have {have}" if have else "none is running"
-    return f"No worker fits: the job needs {', '.join(filter(None, wants))}, and {there}. Start one with 'worker'."
+    return (
+        f"No worker fits: the job needs {', '.join(filter(None, wants))}, and {there}. It waits for one; "
+        f"'worker' starts more."
+    )
 
 
 class Fleet:

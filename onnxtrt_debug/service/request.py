@@ -29,6 +29,7 @@ _NEVER = {
     "timing_cache": "it names a path on the worker",
     **dict.fromkeys(("inputs", "config", "diff", "model"), "it names a path; upload the file as a part of that name"),
 }
+_SHAPES = ("shapes", "min_shapes", "opt_shapes", "max_shapes")
 _OWN: dict[str, Any] = {"command": str, "tensorrt": str, "gpu": str, "job": str, "fresh": bool}
 
 
@@ -60,6 +61,10 @@ class Request:
                 request.options[name] = typed
         Options(**{f.name: request.options[f.name] for f in dataclasses.fields(Options) if f.name in request.options})
         request._check_parts()
+        if shapes := {name: text for name, text in request.options.items() if name in _SHAPES}:
+            from onnxtrt_debug.graph.shapes import check_spelling
+
+            check_spelling({name: ",".join(texts) for name, texts in shapes.items()})
         return request
 
     def _flags(self) -> Mapping[str, inspect.Parameter]:

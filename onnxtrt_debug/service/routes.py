@@ -30,12 +30,16 @@ _FORM: dict[str, Any] = {
 }
 _FORM["options"] = {"type": "string", "description": 'A JSON object, like {"command": "bisect", "until": "parse"}.'}
 _BODY = {"required": True, "content": {"multipart/form-data": {"schema": {"type": "object", "properties": _FORM}}}}
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"description": 'Refused; `{"detail": "..."}` has the cause and the next step.'},
+    "5XX": {"description": "The disk is full, or the database or store does not answer; in the same form."},
+}
 
 
 def routes(desk: Desk, stopping: Callable[[], bool]) -> APIRouter:
     router, site = APIRouter(prefix="/v1"), desk.site
 
-    @router.post("/jobs", status_code=202, openapi_extra={"requestBody": _BODY})
+    @router.post("/jobs", status_code=202, openapi_extra={"requestBody": _BODY}, responses=_REFUSALS)
     async def submit(http: Request, response: Response) -> Status:
         """Takes a job, and answers once it is safely stored."""
         job_id = await _receive(desk, http)

@@ -38,6 +38,8 @@ def send(client: Client, files: Sequence[File], options: Mapping[str, Any], as_j
 def send_and_wait(
     client: Client, files: Sequence[File], options: Mapping[str, Any], output: Path, as_json: bool
 ) -> int:
+    if (command := options.get("command")) in ("fix", "triage") and (output / "report.json").exists():
+        raise InputError(f"{output} holds a bisect's results, which {command} would replace. Choose another with -o.")
     with contextlib.closing(OutputFolder(output)) as folder:
         status = client.submit(files, options)
         try:

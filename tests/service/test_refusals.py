@@ -29,6 +29,20 @@ def test_nothing_in_a_request_can_name_a_command_a_library_or_a_path(service):
     assert set(service.stored()) <= before
 
 
+def test_what_no_worker_could_use_is_refused_at_once(service):
+    for answer, said in (
+        (service.post(HEALTHY, shapes="x:banana"), "cannot read"),
+        (service.http.get("/v1/jobs?state=foo"), "'state'"),
+    ):
+        assert answer.status_code == 422 and said in answer.json()["detail"], answer.text
+
+
+def test_a_triage_job_never_replaces_a_bisects_results(service, out):
+    kit.command("bisect", kit.MODELS / "classifier.onnx", "--until=plan", "-o", out)
+    done = service.command(__file__, "--command=triage", "--wait", "-o", out)
+    assert done.returncode == 2 and "would replace" in done.stderr and (out / "report.json").exists()
+
+
 def test_what_is_no_whole_form_is_refused(service):
     form = {"Content-Type": "multipart/form-data; boundary=b"}
     start = b'--b\r\nContent-Disposition: form-data; name="model"; filename="m.onnx"\r\n\r\nsome'

@@ -76,6 +76,8 @@ function draw(job) {
   return card.element;
 }
 
+let visited; // the job that the address names, once the page has gone to it
+
 async function refresh() {
   const [jobs, workers] = await Promise.all([call("GET", "jobs"), call("GET", "workers")]);
   const linked = location.hash.slice(1);
@@ -92,6 +94,7 @@ async function refresh() {
   jobs.map(draw).forEach((element, i) => {
     if ($("jobs").children[i] !== element) $("jobs").insertBefore(element, $("jobs").children[i] ?? null);
   });
+  if (linked !== visited && cards.has(linked)) cards.get(visited = linked).element.scrollIntoView();
 }
 
 const isModel = (file) => /\.onnx$/i.test(file.name);
