@@ -1,5 +1,6 @@
 """TensorRT's parser and builder as an oracle."""
 
+import math
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -36,7 +37,7 @@ class TensorRT:
     ranges_of: RangesOf | None = None
     settings: Settings | None = None
     cache: Cache | None = None
-    verbose: bool = True
+    verbose_up_to: float = math.inf  # nodes; the parser logs only warnings for a larger piece
     keep_engines: bool = False
     float32: Collection[str] = ()  # outputs of the nodes that a lower precision leaves alone
     memory: dict[str, Verdict] = field(default_factory=dict)
@@ -63,7 +64,7 @@ class TensorRT:
             "op": "probe",
             "build": self.settings and self.settings.request(features),
             "ranges": [{name: asdict(spans) for name, spans in profile.items()} for profile in profiles],
-            "verbose": self.verbose,
+            "verbose": len(piece.nodes) <= self.verbose_up_to,
         }
         cache = self.cache if self.settings else None
         world = [weights_digest(model, self.folder), files_digest(self.workers.plugins)] if cache else []

@@ -179,6 +179,16 @@ class Workers:
 
         threading.Thread(target=start, daemon=True).start()
 
+    def add_spare(self) -> None:
+        """Starts a second worker in the background, for work that is about to come."""
+
+        def start() -> None:
+            with contextlib.suppress(Error):
+                self._idle.insert(0, self._start(self.features.name)[0])
+
+        if len(self._all) < min(self.jobs, 2):
+            threading.Thread(target=start, daemon=True).start()
+
     def temporary(self, suffix: str) -> Path:
         return self.scratch / f"{next(self._numbers)}{suffix}"
 

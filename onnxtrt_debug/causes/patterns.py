@@ -11,6 +11,7 @@ except ImportError:  # an install made by hand, as on an offline GPU machine: th
     re2 = None
 
 T = TypeVar("T")
+_SWITCH = r"\(\?-?i\)"
 Matcher = Callable[[bytes], list[int] | None]  # the positions of the expressions that occur in a text
 
 
@@ -33,10 +34,12 @@ def _one_pass(patterns: list[str]) -> Matcher:
 
 
 def _one_by_one(patterns: list[str]) -> Matcher:
-    compiled = [
-        re.compile(re.sub(r"\(\?-?i\)", "", pattern).encode(), 0 if pattern.startswith("(?-i)") else re.IGNORECASE)
-        for pattern in patterns
-    ]
+    def translated(pattern: str) -> re.Pattern[bytes]:
+        # RE2 lets a switch of case stand anywhere; here the last one holds for the whole expression.
+        exact = re.findall(_SWITCH, pattern)[-1:] == ["(?-i)"]
+        return re.compile(re.sub(_SWITCH, "", pattern).encode(), 0 if exact else re.IGNORECASE)
+
+    compiled = list(map(translated, patterns))
     return lambda text: [i for i, pattern in enumerate(compiled) if pattern.search(text)]
 
 

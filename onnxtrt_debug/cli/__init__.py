@@ -1,5 +1,6 @@
 """The command line. Each command is a thin call of a public function; heavy libraries load only when it runs."""
 
+import gc
 import io
 import signal
 import sys
@@ -51,6 +52,7 @@ for _command in (service.serve, service.worker, service.submit):
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # a large graph is many objects and no garbage
     for name in ("SIGTERM", "SIGHUP"):  # end as on Ctrl-C, so that workers and temporary files go too
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)

@@ -21,15 +21,15 @@ def _flag(kind: Any, metavar: str | None, text: str, *spellings: str) -> Any:
 _Text, _Texts = str | None, list[str] | None
 _FLAGS = {
     "until": _flag(_Text, "STAGE", "Stop after plan, parse, build or run. Default: as far as this machine can go."),
-    "shapes": _flag(_Texts, "SHAPES", "Input shapes, like x:1x3x224x224,y:1x8. For a shape tensor, its values."),
-    "min_shapes": _flag(_Texts, "SHAPES", "The smallest shapes of the profile.", "--min-shapes", "--minShapes"),
-    "opt_shapes": _flag(_Texts, "SHAPES", "Its usual shapes.", "--opt-shapes", "--optShapes"),
-    "max_shapes": _flag(_Texts, "SHAPES", "Its largest shapes.", "--max-shapes", "--maxShapes"),
+    "shapes": _flag(_Texts, "NAME:DIMS", "Input shapes, like x:1x3x224x224,y:1x8. For a shape tensor, its values."),
+    "min_shapes": _flag(_Texts, "NAME:DIMS", "The smallest shapes of the profile.", "--min-shapes", "--minShapes"),
+    "opt_shapes": _flag(_Texts, "NAME:DIMS", "Its usual shapes.", "--opt-shapes", "--optShapes"),
+    "max_shapes": _flag(_Texts, "NAME:DIMS", "Its largest shapes.", "--max-shapes", "--maxShapes"),
     "inputs": _flag(Path | None, "FILE", "Your own sample inputs: .npz, or Polygraphy's JSON."),
     "fallback_op": _flag(_Texts, "GLOB", "Keep ops of this type out of TensorRT. Repeatable."),
     "fallback_node": _flag(_Texts, "GLOB", "Keep nodes of this name out of TensorRT. Repeatable."),
     "min_segment_size": _flag(int, "N", "Leave segments of fewer nodes outside TensorRT."),
-    "cut_shapes": _flag(_Texts, "SHAPES", "Shapes of cut tensors, like boxes:1x-1x4:float32; -1 is dynamic."),
+    "cut_shapes": _flag(_Texts, "NAME:DIMS", "Shapes of cut tensors, like boxes:1x-1x4:float32; -1 is dynamic."),
     "shape_propagation": _flag(bool, None, "Whether to run the model to learn the shapes of cut tensors."),
     "plugins": _flag(_Texts, "LIB", "Load a plugin library, or a .py file that registers plugins. Repeatable."),
     "python": _flag(

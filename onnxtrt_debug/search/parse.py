@@ -29,6 +29,7 @@ from onnxtrt_debug.search.reproduce import Trial
 INTRINSIC = frozenset({"unsupported-op", "unsupported-attribute", "qdq-invalid"})
 # Faults that do not depend on the sizes of a node's inputs, so that a node tried alone shows them truly.
 _SIZE_FREE = INTRINSIC | {"input-not-initializer", "unsupported-dtype", "limit-exceeded", "segfault", "crash", "hang"}
+_LOGGED_NODES = 200  # a larger candidate is only a step toward a reproducer, and its verbose log takes long
 _ROUNDS_BEFORE_FULL_SCREEN = 4
 
 
@@ -61,10 +62,11 @@ class ParseSearch:
         while members := set(self.graph.live) - self._out:
             untouched = not (self._out or self.cured or self.faults)
             piece = as_given(self.graph) if untouched else self.cutter.for_parser(members, unused=self._unused)
-            verdict = ask(self.oracle if untouched else replace(self.oracle, verbose=False), piece)
+            verdict = ask(self.oracle if untouched else replace(self.oracle, verbose_up_to=0), piece)
             self.first = verdict if untouched else self.first
             if verdict.passed:
                 return
+            self.oracle.workers.add_spare()  # for the segments
             before = set(self.blamed)
             if not self._settle(locate(self.cutter, self.oracle, piece, verdict)):
                 return
@@ -133,7 +135,7 @@ class ParseSearch:
         # A constant is the kindest thing that the culprit could have made. If even that fails, the node is at fault.
         pinned = {name: stand_in(self.edges, name) for name in cut_values}
         members = graph.upstream(graph.reads[n], lambda p: p not in self._out) | {n}
-        verdict = ask(replace(self.oracle, verbose=False), self.cutter.for_parser(members, pinned))
+        verdict = ask(replace(self.oracle, verbose_up_to=0), self.cutter.for_parser(members, pinned))
         return not fails_as(graph, verdict, identity(graph, refusal.verdict, refusal.complaint))
 
     def _screen(self, nodes: Iterable[int]) -> None:
@@ -239,7 +241,9 @@ class ParseSearch:
 
     def _reproducer(self, refusal: Refusal, wanted: Identity) -> Reproducer:
         graph, n = self.original, refusal.node
-        trial = Trial(self.oracle, self._uncut, wanted, refusal.piece, refusal.verdict)
+        trial = Trial(
+            replace(self.oracle, verbose_up_to=_LOGGED_NODES), self._uncut, wanted, refusal.piece, refusal.verdict
+        )
         if n is None:
             lone = [refusal.tensor] if refusal.tensor else []
             piece = cut(graph, [], lone, self.edges.input_type)
