@@ -30,6 +30,7 @@ class Site:
         self.replaced: list[tuple[Node, list[Tensor | None]]] = []
         self.retyped: dict[str, TypeProto] = {}  # the model's inputs and outputs that get a new type
         self.whole: Callable[[ModelProto], ModelProto] | None = None  # a change to the model as a whole
+        self.cautions: list[str] = []
         self._types: dict[str, TypeProto] = {}
 
     def inputs(self, number: int, node: Node | None = None) -> list[Any]:
@@ -180,6 +181,10 @@ class Site:
     def replace(self, node: Node, *results: Tensor | None) -> None:
         """Once the rewrite returns, these tensors take the names and the readers of that node's outputs."""
         self.replaced.append((node, list(results)))
+
+    def caution(self, text: str) -> None:
+        """Adds to the summary's note a condition under which the result at this node is not exact."""
+        self.cautions.append(text)
 
     def retype(self, tensor: Tensor, kind: TypeProto) -> None:
         """Gives an input or an output of the model another type."""

@@ -18,6 +18,7 @@ class Edit:
     made: dict[str, list[str]] = field(default_factory=dict)  # for each rewritten node, the names of the new ones
     along: dict[str, list[str]] = field(default_factory=dict)  # and of the old ones that went with it
     declined: dict[str, str] = field(default_factory=dict)  # for each of the others, why; empty if it is not for them
+    cautions: list[str] = field(default_factory=list)
 
 
 def name_nodes(model: ModelProto) -> None:
@@ -92,6 +93,7 @@ def _run(rewrite: Rewrite, site: Site, edit: Edit) -> None:
             node.inputs.clear()
             node.outputs.clear()
         return
+    edit.cautions += site.cautions
     pairs = []
     for node, tensors in site.replaced:
         pairs += [(old, new) for old, new in zip(node.outputs, tensors, strict=False) if old.name and new is not None]

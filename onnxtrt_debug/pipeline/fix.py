@@ -123,12 +123,14 @@ def _status(draft: Draft, report: Report, check: Parity | None) -> Status:
         return "partial"
     if not report.complete or [bool(segment.engine) for segment in report.segments] != [True]:
         return "inconclusive"
+    if any(step.is_unreached for step in draft.steps):
+        return "unverified"
     return "healthy" if not draft.steps else "fixed" if check else "unverified"
 
 
 def _settled(step: Applied, check: Parity | None) -> Applied:
     """A step that could not be run by itself is vouched for by the whole model."""
-    if step.verdict != "unverified" or not (check and check.passed):
+    if step.verdict != "unverified" or step.is_unreached or not (check and check.passed):
         return step
     return replace(step, verdict="exact", samples=check.samples, note="It was compared only within the whole model.")
 
@@ -141,6 +143,7 @@ def _merged(steps: list[Applied]) -> list[Applied]:
             merged[key] = replace(step, nodes=list(step.nodes))
             continue
         first.nodes += step.nodes
+        first.note = max(first.note, step.note, key=len)  # the one with a caution
         first.error, first.samples = max(first.error, step.error), min(first.samples, step.samples)
         first.bytes_added += step.bytes_added
         first.nodes_added += step.nodes_added

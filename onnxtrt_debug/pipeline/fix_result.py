@@ -24,6 +24,11 @@ class Applied:
     nodes_added: int
     note: str = ""  # what it costs, or why it is unverified
 
+    @property
+    def is_unreached(self) -> bool:
+        """Whether the samples ran but missed what it changed, so that the whole model cannot vouch for it either."""
+        return self.verdict == "unverified" and self.samples > 0
+
 
 @dataclass
 class Refused:

@@ -61,6 +61,8 @@ def headline(result: "FixResult") -> str:
         )
     if result.status == "fixed" and any(step.verdict == "approximate" for step in result.rewrites):
         return "Fixed approximately: it builds as one engine, with the error below"
+    if result.status == "unverified" and result.check:
+        return "Unverified: it builds as one engine, but no sample reaches a rewritten mask"
     return _HEADLINES[result.status]
 
 
