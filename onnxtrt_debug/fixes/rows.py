@@ -7,6 +7,7 @@ import numpy as np
 from onnxtrt_debug.fixes.kinds import BROADCASTING, UNARY
 from onnxtrt_debug.fixes.rewrite import Node, Tensor, need
 from onnxtrt_debug.fixes.site import Site
+from onnxtrt_debug.graph import infer
 
 _ALONG_AXIS = {
     "Softmax": -1,
@@ -98,12 +99,9 @@ def _axis_after(s: Site, node: Node, carriers: list[tuple[Tensor, int]], is_data
     if op in UNARY or op in BROADCASTING or op == "Expand":
         from_end = {at - s.rank(each) for each, at in carriers}
         others = [
-            s.dims(each)
-            for each in node.inputs
-            if op != "Expand" and each.name and all(each is not c for c, _ in carriers)
+            each for each in node.inputs if op != "Expand" and each.name and all(each is not c for c, _ in carriers)
         ]
-        # A size that does not follow from the mask fits any number of rows only by being 1.
-        alone = all(len(dims) < rank - axis or dims[axis - rank] in (1, None) for dims in others)
+        alone = all(_is_shared(s, each, axis - rank) for each in others)
         return s.rank(node.outputs[0]) + from_end.pop() if len(from_end) == 1 and alone else None
     if not is_data:  # the rows are indices into a table
         if op == "Gather":
@@ -143,6 +141,20 @@ def _axis_after(s: Site, node: Node, carriers: list[tuple[Tensor, int]], is_data
         drops = op == "Squeeze" or not node.attrs.get("keepdims", 1)
         return None if axis in axes else axis - sum(at < axis for at in axes) * drops
     return None
+
+
+def _is_shared(s: Site, operand: Tensor, axis: int) -> bool:
+    """Whether all rows, which lie along that axis from the end, meet the same values of the operand."""
+    if s.rank(operand) < -axis:
+        return True
+    if (size := s.dims(operand)[axis]) is not None:
+        return size == 1
+    symbol = (infer.dims(s.type(operand)) or [])[axis]
+    callers = {each for x in s.graph.inputs for each in infer.dims(s.type(x)) or () if each}
+    if not operand.inputs or symbol in callers:  # the caller may give one value for each selected row
+        return False
+    s.caution("An operand of unknown length is taken to hold one value for all selected positions.")
+    return True
 
 
 def axes_of(s: Site, node: Node, rank: int) -> list[int]:

@@ -1,7 +1,8 @@
 """Masking by NonZero, as PyTorch exports x[mask] = f(x[mask]).
 
-Every position gets a row, so that no size depends on data. A position outside the mask repeats the first selected one:
-its row then holds values that the model would have met anyway, and Where drops it at the end.
+Every position gets a row, so that no size depends on data. A position outside the mask repeats the last selected one:
+its row then holds values that the model would have met anyway, and Where drops it at the end. Where rows are scattered
+to one place, the last one wins with or without its repeats.
 """
 
 from dataclasses import dataclass
@@ -20,7 +21,10 @@ class _Selection:
     indices: Tensor  # in place of NonZero's result
 
 
-@rewrite("NonZero", note="The masked computation runs on every position.")
+_COST = "The masked computation runs on every position."
+
+
+@rewrite("NonZero", note=_COST)
 def mask_as_where(s: Site) -> None:
     """Computes on all positions and keeps the selected ones with Where."""
     tags: dict[str, Rows] = {}
@@ -40,8 +44,8 @@ def mask_as_where(s: Site) -> None:
                 s.replace(node, result)
                 continue
             tag: Rows | None = Rows(root.name, 0)
-            if not _is_trimming(node, tags):
-                tag, results = through(s, node, tags), s.clone(node, inputs)
+            if not _is_trimming(s, node, tags):
+                tag, results = through(s, node, tags), s.clone(node, _harmless(s, node, inputs, tags, selections))
             elif node.inputs[0].name in tags:
                 results = inputs[:1]
             else:
@@ -65,26 +69,55 @@ def _select(s: Site, mask: Tensor) -> _Selection:
     mask = s.cast(mask, np.bool_)
     flat = s.reshape(mask, [-1])
     places = s.iota(s.product(sizes))
-    total = s.shape([s.product(sizes)])
-    places = s.Where(flat, places, s.Mod(s.ReduceMin(s.Where(flat, places, total)), total))
+    places = s.Where(flat, places, s.ReduceMax(s.Where(flat, places, 0)))
     strides, bounds = (
         s.Unsqueeze(s.shape(each), [1]) for each in ([s.product(sizes[i + 1 :]) for i in range(len(sizes))], sizes)
     )
     return _Selection(mask, flat, s.Mod(s.Div(s.Unsqueeze(places, [0]), strides), bounds))
 
 
-def _is_trimming(node: Node, tags: dict[str, Rows]) -> bool:
-    """Whether the node is the Slice of masked_scatter, which cuts the updates to the number of selected positions."""
+def _any(s: Site, selections: dict[str, _Selection]) -> Tensor:
+    return s.Greater(s.ReduceMax(s.cast(next(iter(selections.values())).flat, np.int32), keepdims=0), 0)
+
+
+def _harmless(
+    s: Site, node: Node, inputs: list[Tensor], tags: dict[str, Rows], selections: dict[str, _Selection]
+) -> list[Tensor]:
+    """With nothing selected, the rows hold values that the model never met: no index or divisor may fail on them."""
+    safe = {"Gather": 0, "GatherElements": 0, "GatherND": 0, "ScatterND": 0, "Div": 1, "Mod": 1}.get(node.op)
+    if safe is None or (rows := tags.get(node.inputs[1].name)) is None or rows.axis is None or rows.numbered:
+        return inputs
+    flip = s.maker(node.inputs[1], "Transpose")
+    zeros = not safe and flip and flip.inputs[0].name in selections  # the coordinates of the first position
+    if zeros or s.dtype(node.inputs[1]).kind not in "iu":
+        return inputs
+    spare = s.constant(safe, s.dtype(node.inputs[1]))
+    return [inputs[0], s.Where(_any(s, selections), inputs[1], spare), *inputs[2:]]
+
+
+def _is_trimming(s: Site, node: Node, tags: dict[str, Rows]) -> bool:
+    """Whether the node is the Slice of masked_scatter, which cuts the updates to the number of selected positions.
+
+    It must take a prefix of the first axis. ScatterND accepts no other length than that number, whatever the end is.
+    """
     readers = node.outputs[0].outputs
     scattered = all(reader.op == "ScatterND" and reader.inputs[2] is node.outputs[0] for reader in readers)
-    return node.op == "Slice" and scattered and [x.name in tags for x in node.inputs[1:3]] == [False, True]
+    if node.op != "Slice" or not scattered or [x.name in tags for x in node.inputs[1:3]] != [False, True]:
+        return False
+    source, start, _, axis, step = s.inputs(5, node)
+    prefix = all(x is None or s.known(x).ravel().tolist() == [v] for x, v in ((start, 0), (axis, 0), (step, 1)))
+    rows = tags.get(source.name)
+    need(
+        prefix and (not rows or (rows.axis == 0 and not rows.numbered)), f"{node.name} takes other than the first rows"
+    )
+    return True
 
 
 def _dealt(s: Site, trim: Node, selections: dict[str, _Selection]) -> Tensor:
     """A source's values, handed to the selected positions in order."""
     flip = s.maker(trim.outputs[0].outputs[0].inputs[1], "Transpose")
     source = flip.inputs[0].name if flip else ""
-    need(source in selections and not s.known(trim.inputs[1]).any())
+    need(source in selections)
     turn = s.CumSum(s.cast(selections[source].flat, np.int32), 0)
     padded = s.Concat(s.constant([0], s.dtype(trim.inputs[0])), trim.inputs[0], axis=0)  # for those before the first
     return s.Gather(padded, turn)
@@ -103,8 +136,8 @@ def _ending(
             spare = list(range(s.rank(own.mask), s.rank(inputs[0])))
             mask = s.Unsqueeze(own.mask, spare) if spare else own.mask
             return s.Where(mask, s.Reshape(inputs[2], s.Shape(inputs[0])), inputs[0])
-        some = s.Greater(s.ReduceMax(s.cast(first.flat, np.int32), keepdims=0), 0)
-        return s.Where(some, s.clone(node, inputs)[0], inputs[0])  # a repeated row writes the same value again
+        (written,) = s.clone(node, _harmless(s, node, inputs, tags, selections))
+        return s.Where(_any(s, selections), written, inputs[0])
     rows = given[0]
     if node.op in ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin") and rows and rows.axis is not None:
         x, rank = inputs[0], s.rank(node.inputs[0])
@@ -118,5 +151,5 @@ def _ending(
         share = (
             s.ReduceMean(s.cast(first.flat, s.dtype(node.inputs[0])), keepdims=0) if node.op == "ReduceMean" else None
         )
-        return result if share is None else s.Div(result, share)
+        return result if share is None else s.Div(result, s.Where(_any(s, selections), share, 1))  # 0 of no rows
     return None
