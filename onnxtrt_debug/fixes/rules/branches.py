@@ -73,11 +73,23 @@ def _collect(s: Site, start: Tensor, rank: int, readers: set[int], open_ranked: 
 
 def _hides_rank(s: Site, node: Node, tensor: Tensor, rank: int) -> bool:
     if node.op == "Reshape":
-        target = s.value(node.inputs[1])
-        return bool(target is None or target.all() or node.attrs.get("allowzero"))
+        return bool(node.attrs.get("allowzero")) or _lacks_zeros(s, node.inputs[1])  # a 0 copies by position
     others = [infer.dims(s.scope.facts.proven(x.name)) for x in node.inputs if x is not tensor]
     whole = node.op == "Size" or (node.op.startswith("Reduce") and node.attrs == {"keepdims": 0} and not others)
     return whole or (node.op in BROADCASTING and any(len(dims or ()) >= rank for dims in others))
+
+
+def _lacks_zeros(s: Site, target: Tensor) -> bool:
+    """Whether a shape is made of nothing but sizes and other constants than 0, and their products."""
+    if (value := s.value(target)) is not None:
+        return bool(value.all())
+    if s.maker(target, "Shape", "Size"):
+        s.caution("It holds where no tensor that gives a later Reshape its sizes is empty.")
+        return True
+    if node := s.maker(target, "Concat", "Mul"):
+        return all(_lacks_zeros(s, x) for x in node.inputs)
+    node = s.maker(target, *_RESHAPING, "Cast", "Gather", "ReduceProd", "Reshape", "Slice")
+    return node is not None and s.dtype(node.inputs[0]).kind == "i" and _lacks_zeros(s, node.inputs[0])
 
 
 def _counts_from_end(s: Site, node: Node, tensor: Tensor) -> bool:
