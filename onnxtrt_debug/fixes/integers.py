@@ -76,6 +76,14 @@ def unsigned_order(s: Site, bits: Tensor) -> Tensor:
     return s.Add(bits, _INT64.min)
 
 
+def unsigned_bits(s: Site, x: Tensor) -> Tensor:
+    """The bits of a float's value as a uint64. From 2**63 on, a cast to int64 would overflow."""
+    x = x if s.dtype(x) == np.float64 else s.cast(x, np.float32)
+    fits = s.Less(x, 2.0**63)
+    low = s.cast(s.Where(fits, x, s.Sub(x, 2.0**63)), np.int64)
+    return s.Where(fits, low, unsigned_order(s, low))
+
+
 def unsigned_half(s: Site, bits: Tensor) -> Tensor:
     half = floor_div(s, bits, 2)
     return s.Where(s.Less(bits, 0), unsigned_order(s, half), half)

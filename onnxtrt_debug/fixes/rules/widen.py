@@ -8,6 +8,7 @@ from onnx import TypeProto, helper, numpy_helper
 from onnxtrt_debug.fixes.integers import (
     is_within,
     narrowed,
+    unsigned_bits,
     unsigned_div,
     unsigned_half,
     unsigned_order,
@@ -38,6 +39,7 @@ def widen_integers(s: Site) -> None:
     """Computes in int32 or int64 instead of a refused integer type, with the same overflow."""
     region = _Region(s)
     need(region.nodes or region.tensors)
+    readers = list(s.node.outputs[0].outputs)
     for tensor in s.graph.inputs if s.scope.is_main else ():
         if tensor.name in region.tensors and s.dtype(tensor).itemsize > 1:
             follows = all(id(reader) in region.nodes for reader in tensor.outputs)
@@ -47,7 +49,8 @@ def widen_integers(s: Site) -> None:
     for node in s.in_order(region.nodes):
         results = region.redo(node)
         s.replace(node, *(region.leave(old, new) for old, new in zip(node.outputs, results, strict=True)))
-    need(s.retyped or (region.gains and id(s.node) in region.nodes))
+    dropped = s.node.op == "Constant" and all(id(reader) in region.nodes for reader in readers)
+    need(s.retyped or (region.gains and (id(s.node) in region.nodes or (dropped and readers))))
 
 
 class _Region:
@@ -98,9 +101,8 @@ class _Region:
         s = self.s
         made = self.tensors.get(node.outputs[0].name)
         read = next((self.tensors[x.name] for x in node.inputs if x.name in self.tensors), None)
-        self.gains |= (
-            node.op != "Cast" or read == np.uint8 or any(not x.inputs and x not in s.graph.inputs for x in node.inputs)
-        )
+        stored = any(s.maker(x, "Constant") if x.inputs else x not in s.graph.inputs for x in node.inputs)
+        self.gains |= node.op != "Cast" or read == np.uint8 or stored
         if node.op == "QuantizeLinear":
             return [widened(s, quantize(s, node), _WIDE[str(made)])]
         if node.op == "DequantizeLinear":
@@ -115,7 +117,7 @@ class _Region:
             need(node.op != "Resize" or node.attrs.get("mode", "nearest") == "nearest", "it interpolates integers")
             first, *rest = s.clone(node, [s.cast(inputs[0], np.float32), *inputs[1:]])
             return [s.cast(first, s.dtype(inputs[0])), *rest]
-        if read == np.uint64 and node.op in _ORDERING:
+        if read == np.uint64 and (node.op in _ORDERING or node.attrs.get("reduction") in ("max", "min")):
             inputs = [
                 unsigned_order(s, x) if old.name in self.tensors else x
                 for old, x in zip(node.inputs, inputs, strict=True)
@@ -133,6 +135,8 @@ class _Region:
 
     def _cast(self, x: Tensor, read: np.dtype[Any] | None, result: Tensor) -> Tensor:
         s, dtype = self.s, self.s.dtype(result)
+        if dtype == np.uint64 and s.dtype(x).name in ("float32", "float64", "bfloat16"):
+            return unsigned_bits(s, x)
         if dtype.name in _WIDE:
             fits = is_within(s, x, dtype) or (read is not None and np.can_cast(read, dtype))
             wide = _WIDE[dtype.name]
