@@ -75,6 +75,7 @@ def resize_by_matrices(s: Site) -> Tensor:
         if np.isin(matrix, (0, 1)).all():
             result = s.Gather(result, matrix.argmax(0), axis=axis)
         else:
+            s.caution("It holds for finite inputs: one Inf or NaN spreads along the resized axes.")
             perm = [*range(axis), *range(axis + 1, rank), axis]
             product = s.MatMul(s.Transpose(result, perm=perm), matrix.astype(s.dtype(x)))
             result = s.Transpose(product, perm=np.argsort(perm).tolist())
