@@ -629,7 +629,7 @@ def vector_product(pick):
     return graph("float[4] x, float[2,4,4] w", pick("y = MatMul(x, w)", "y = MatMul(w, x)", "y = MatMul(x, x)"))
 
 
-@case("cofactors")
+@case("elimination")
 def small_matrices(pick):
     size = pick(3, 1, 2, 4)
     body = f"a = Add(x, e) y = {pick('Det', 'com.microsoft.Inverse')}(a)"
