@@ -41,6 +41,12 @@ def _read(s: Site, node: Node, known: dict[str, list[Tensor]]) -> Tensor:
         return s.Concat(*(s.Unsqueeze(x, [axis]) if node.attrs.get("new_axis") else x for x in items), axis=axis)
     if (at := s.value(position)) is not None:
         return items[at.item()]
+    if (split := s.maker(sequence, "SplitToSequence")) and not s.rank(split.inputs[1]):
+        axis, step = split.attrs.get("axis", 0), s.known(split.inputs[1]).item()
+        length = s.fixed(split.inputs[0], [axis])[0]
+        need(length % step == 0, "it picks among tensors of different shapes")
+        places = s.Gather(s.constant(np.arange(length).reshape(-1, step), np.int64), s.reshape(position, []))
+        return s.Gather(split.inputs[0], places, axis=axis)
     need(len({tuple(s.fixed(x, range(s.rank(x)))) for x in items}) == 1, "it picks among tensors of different shapes")
     return s.Gather(s.Concat(*(s.Unsqueeze(x, [0]) for x in items), axis=0), s.reshape(position, []))
 
