@@ -10,7 +10,7 @@ import onnxtrt_debug
 from onnxtrt_debug import InputError, Options, rewrite
 from onnxtrt_debug.graph import weights
 from tests import kit
-from tests.fixes.cases import CASES, f32, graph
+from tests.fixes.cases import CASES, MASKING, code, f32, graph
 
 pytestmark = pytest.mark.tensorrt
 
@@ -78,7 +78,7 @@ def test_what_remains_is_named_and_the_rest_is_fixed(tmp_path, fixed):
 
     assert done.returncode == 1
     assert "Not fixed: 1 fault remains" in done.stdout
-    assert "not cofactors: its matrices are 6 by 6" in done.stdout
+    assert "not elimination: its matrices are 6 by 6" in done.stdout
     assert "\x1b" not in done.stdout
     assert [node.op_type for node in onnx.load(fixed).graph.node] == ["Concat", "Det"]
 
@@ -157,7 +157,7 @@ def test_a_rewrite_that_tensorrt_refuses_is_taken_back_for_the_next(fix):
         return None
 
     result = fix(first("small_matrices"), rewrites=[enlarged])
-    assert (result.status, names(result)) == ("fixed", ["cofactors"])
+    assert (result.status, names(result)) == ("fixed", ["elimination"])
 
 
 def test_a_rewrite_from_a_file_is_unverified_where_onnxruntime_lacks_the_op(tmp_path, fixed):
@@ -278,3 +278,28 @@ def test_the_engine_of_the_rewrite_is_right(name, fix):
 def test_the_engine_of_a_fixed_model_matches(case, fix):
     result = fix(first(case), Options())
     assert (result.status, result.stages["run"]) == ("fixed", "passed"), result.to_json()
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize(
+    ("threshold", "status", "verdict"), [(50, "fixed", "exact"), (1e9, "unverified", "unverified")]
+)
+def test_a_mask_is_verified_only_by_a_sample_that_it_selects_from(fix, nested, threshold, status, verdict):
+    body = f"{MASKING} y = ReduceSum<keepdims=0>(v)"
+    if nested:
+        then = f"t () => (float p) {{ {MASKING} p = ReduceSum<keepdims=0>(v) }}"
+        other = "e () => (float q) { q = Neg(top) }"
+        body = f"top = ReduceMax<keepdims=0>(x) c = Greater(top, z) y = If<then_branch={then}, else_branch={other}>(c)"
+    result = fix(graph("float[4,5] x", body, z=f32(threshold)))
+    assert (result.status, [step.verdict for step in result.rewrites]) == (status, [verdict])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "op"),
+    [(dtype, "BitwiseAnd") for dtype in ("int16", "uint16", "uint32", "uint64")]
+    + [(dtype, 'BitShift<direction="RIGHT">') for dtype in ("uint32", "uint64")],
+)
+def test_a_constant_node_of_a_refused_type_is_widened(fix, dtype, op):
+    body = f"a = Cast<to={code(dtype)}>(x) k = Constant<value={dtype}{{3}}>() b = {op}(a, k) y = Cast<to=7>(b)"
+    result = fix(graph("int64[4] x", body, "int64 y"))
+    assert result.status == "fixed", result.to_json()

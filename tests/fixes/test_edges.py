@@ -1,0 +1,128 @@
+"""Inputs that random samples miss, on which a rewrite must still be exact, decline, or say that it is not."""
+
+import numpy as np
+import pytest
+
+from onnxtrt_debug.graph.runtime import Session
+from tests.fixes.cases import MASKING, MS, f32, graph, i64
+from tests.fixes.test_rules import rewritten
+
+ROWS = f32([[1, 2, 0], [0, 3, 0]])
+UINT64 = "a = Cast<to=13>(x) b = Cast<to=13>(u)"
+EXACT = {
+    "mean of no rows": (
+        "mask-as-where",
+        graph("float[2,3] x", f"{MASKING} y = ReduceMean<keepdims=0>(v)", z=f32(9)),
+        {"x": ROWS},
+    ),
+    "unselected indices": (
+        "mask-as-where",
+        graph("int64[2] x", f"{MASKING} g = Gather(w, v) y = ReduceSum(g)", z=np.int64(0), w=f32([1, 2])),
+        {"x": i64(-100, -100)},
+    ),
+    "unselected divisors": (
+        "mask-as-where",
+        graph("int64[2] x", f"{MASKING} g = Div(v, v) y = ScatterND(x, i, g)", "int64 y", z=np.int64(0)),
+        {"x": i64(0, 0)},
+    ),
+    "rows written to one place": (
+        "mask-as-where",
+        graph(
+            "float[2,3] x",
+            f"{MASKING} r = Gather<axis=1>(i, o) y = ScatterND(d, r, v)",
+            z=f32(0),
+            o=i64(0),
+            d=f32([0, 0]),
+        ),
+        {"x": ROWS},
+    ),
+    **{
+        f"scatter {how} of uint64": (
+            "widen-integers",
+            graph(
+                "int64[2] x, int64[2] u",
+                f'{UINT64} s = ScatterElements<reduction="{how}">(a, i, b) y = Cast<to=7>(s)',
+                "int64 y",
+                i=i64(0, 1),
+            ),
+            {"x": i64(1, -2), "u": i64(-1, 7)},
+        )
+        for how in ("min", "max")
+    },
+    "floats past int64": (
+        "widen-integers",
+        graph("float[3] x", "a = Cast<to=13>(x) b = Div(a, c) y = Cast<to=7>(b)", "int64 y", c=np.uint64(3)),
+        {"x": f32([1e19, 2**63, 9])},
+    ),
+    "a part chosen at run time, beside a dynamic axis": (
+        "sequence-as-tensors",
+        graph("float[N,6] x, int64 p", "s = SplitToSequence<axis=-1>(x, k) y = SequenceAt(s, p)", k=np.int64(2)),
+        {"x": ROWS.reshape(1, 6), "p": np.array(-2)},
+    ),
+    "large sums": (
+        "scatter-reduction",
+        graph("int64[2] x, int64[4] u", 'y = ScatterElements<reduction="add">(x, i, u)', "int64 y", i=i64(0, 0, 1, 1)),
+        {"x": i64(1, 2), "u": i64(2**60 + 1, 2, -(2**62) - 1, -3)},
+    ),
+    "large, small and ill-conditioned inverses": (
+        "elimination",
+        graph("float[4,4,4] x", "y = com.microsoft.Inverse(x)", imports=MS),
+        {"x": f32([np.eye(4) * 1e10, np.eye(4) * 1e-12, 1000 + np.eye(4), np.eye(4)[::-1]])},
+    ),
+    "singular and ill-conditioned determinants": (
+        "elimination",
+        graph("float[3,4,4] x", "y = Det(x)"),
+        {"x": f32([np.ones((4, 4)), 1000 + np.eye(4), np.eye(4)[[1, 0, 2, 3]]])},
+    ),
+}
+BRANCHES = (
+    "r = If<then_branch=t () => (float[3,4] p) { p = Neg(x) },"
+    " else_branch=e () => (float[1,3,4] q) { q = Unsqueeze(x, zero) }>(c)"
+)
+
+
+@pytest.mark.parametrize("case", EXACT)
+def test_a_rewrite_is_exact_at_the_edges(case, tmp_path):
+    name, made, feeds = EXACT[case]
+    edit = rewritten(name, made, tmp_path)
+    assert edit.made, edit.declined
+    got, want = (Session(each, tmp_path).run(feeds)["y"] for each in (edit.model, made))
+    if want.dtype.kind == "f":
+        np.testing.assert_allclose(got, want, rtol=2e-3)
+    else:
+        np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize(
+    "updates",
+    [
+        "k = Shape<end=1>(i) l = Mul(k, two) e = Slice(w, zero, l, zero, two)",
+        "e = Mul(v, w)",
+        "a = Abs(w) e = Mul(v, a)",
+    ],
+)
+def test_masking_is_left_alone_where_a_row_s_number_picks_its_value(updates, tmp_path):
+    body = f"{MASKING} {updates} y = ScatterND(x, i, e)"
+    edit = rewritten(
+        "mask-as-where", graph("float[2,3] x, float[K] w", body, z=f32(9), zero=i64(0), two=i64(2)), tmp_path
+    )
+    assert not edit.made
+    assert "Error" not in edit.declined["N"]
+
+
+@pytest.mark.parametrize("factor", [0, 1])
+def test_branches_keep_their_ranks_where_a_reshape_may_copy_a_size(factor, tmp_path):
+    body = f"{BRANCHES} h = Shape(k) z = Mul(h, f) s = Concat<axis=0>(z, last) y = Reshape(r, s)"
+    made = graph("float[3,4] x, float[N] k, bool c", body, zero=i64(0), f=i64(factor), last=i64(-1))
+    assert bool(rewritten("equal-branch-ranks", made, tmp_path).made) == bool(factor)
+
+
+@pytest.mark.parametrize(("depth", "cautions"), [(64, 0), (1024, 1)])
+def test_sums_that_may_pass_float32_are_noted(depth, cautions, tmp_path):
+    made = graph(f"uint8[2,{depth}] x", "y = MatMulInteger(x, w)", "int32 y", w=np.full((depth, 3), 99, np.uint8))
+    assert len(rewritten("integer-product", made, tmp_path).cautions) == cautions
+
+
+def test_the_spread_of_an_inf_is_noted(tmp_path):
+    made = graph("float[1,1,8,8] x", 'y = Resize<mode="linear", antialias=1>(x, , s)', s=f32([1, 1, 0.5, 0.5]))
+    assert "Inf" in rewritten("resize-by-matrices", made, tmp_path).cautions[0]
