@@ -8,7 +8,6 @@ import numpy as np
 from onnxtrt_debug.fixes.integers import bounds, widened
 from onnxtrt_debug.fixes.rewrite import Node, Tensor, need
 from onnxtrt_debug.fixes.site import Site
-from onnxtrt_debug.graph.weights import Array
 
 COST = "The file keeps its 8-bit weights; the engine computes in float and may store them so."
 
@@ -44,29 +43,7 @@ def along(s: Site, parameter: Tensor, like: Tensor, axis: int, block: int = 0) -
 
 def integer_matmul(s: Site, a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Tensor:
     """The product of the integer values themselves, which float32 holds exactly up to 2**24."""
-    _mind_sums(s, a, b, a_zero, b_zero, lambda w: w.sum(-2 if w.ndim > 1 else 0))
     return s.MatMul(centred(s, a, a_zero, lambda zero: per_row(s, zero)), centred(s, b, b_zero))
-
-
-def _mind_sums(
-    s: Site,
-    x: Tensor,
-    w: Tensor,
-    x_zero: Tensor | None,
-    w_zero: Tensor | None,
-    summed: Callable[[Array], Array],
-    channel: int = -1,
-) -> None:
-    """Cautions unless the weights prove that no input takes a sum past 2**24."""
-    (low, high), weights = bounds(s.dtype(x)), s.value(w)
-    x_shift, w_shift = (np.zeros(()) if zero is None else s.value(zero) for zero in (x_zero, w_zero))
-    if weights is not None and w_shift is not None:
-        shift = w_shift.astype(np.float32)
-        shift = shift.reshape([-1] + [1] * (weights.ndim - 1)) if channel == 0 else shift
-        reach = high - low if x_shift is None else max(high - int(x_shift.min()), int(x_shift.max()) - low)
-        if reach * float(summed(np.abs(weights - shift)).max(initial=0)) <= 2**24:
-            return
-    s.caution("Its weights may let a sum pass 2^24, where float32 rounds it.")
 
 
 def per_row(s: Site, parameter: Tensor) -> Tensor:
@@ -76,7 +53,6 @@ def per_row(s: Site, parameter: Tensor) -> Tensor:
 def integer_conv(s: Site, x: Tensor, w: Tensor, x_zero: Tensor | None, w_zero: Tensor | None) -> Tensor:
     need(not s.attrs.get("channels_last"), "its channels come last")
     attrs = {name: value for name, value in s.attrs.items() if name != "channels_last"}
-    _mind_sums(s, x, w, x_zero, w_zero, lambda each: each.reshape(len(each), -1).sum(1), channel=0)
     return s.Conv(centred(s, x, x_zero), centred(s, w, w_zero, lambda zero: along(s, zero, w, 0)), **attrs)
 
 
