@@ -156,6 +156,12 @@ class Graph:
         )
         return {n for n in likely if any(map(self._draws, (self.nodes[n], *self.inner_nodes(self.nodes[n]))))}
 
+    def random_tensors(self, nodes: Iterable[int]) -> set[str]:
+        """The tensors of these nodes that follow from a random one among them."""
+        members = set(nodes)
+        drawn = [name for n in self.random & members for name in self.makes[n]]
+        return {*drawn, *(name for n in self.downstream(drawn, members.__contains__) for name in self.makes[n])}
+
     def _draws(self, node: NodeProto) -> bool:
         if node.op_type == "Dropout" and len(node.input) > 2 and node.input[2]:
             training = self.value(node.input[2])

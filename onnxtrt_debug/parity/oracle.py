@@ -142,9 +142,7 @@ class ParityOracle:
     def _differences(self, piece: Piece, got: Values, sample: Values) -> list[Difference]:
         graph, tolerance = self.truth.graph, self.tolerance(piece)
         found = differences(got, sample, [name for name in piece.outputs if name in got], tolerance)
-        members = set(piece.nodes)
-        drawn = [name for n in graph.random & members for name in graph.makes[n]]
-        random = {*drawn, *(name for n in graph.downstream(drawn, members.__contains__) for name in graph.makes[n])}
+        random = graph.random_tensors(piece.nodes)
         for difference in found:
             if difference.status == "mismatch" and difference.output in random:
                 difference.status = "random"

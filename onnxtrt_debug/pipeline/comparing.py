@@ -167,8 +167,7 @@ def _compare_chain(job: Job, truth: Truth, entries: Sequence[Entry], explained: 
         (precision_of(graph.model, settings.precision) for *_, settings in entries), key=list(TOLERANCES).index
     )
     tolerance = TOLERANCES[precision].overridden(job.options.rtol, job.options.atol)
-    drawn = [name for n in graph.random for name in graph.makes[n]]
-    random = {*drawn, *(name for n in graph.downstream(drawn) for name in graph.makes[n])}
+    random = graph.random_tensors(graph.live)
     found = []
     for sample, true in zip(truth.samples, truth.of(graph.outputs), strict=True):
         try:

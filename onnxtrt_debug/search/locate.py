@@ -118,7 +118,6 @@ def _first_failing(cutter: Cutter, oracle: TensorRT, piece: Piece, verdict: Verd
     def prefix(size: int) -> list[int]:
         return order[:size]
 
-    passes, fails = -1, len(order)
     last = log.rpartition("] Parsing node: ")[2].partition("\n")[0].rpartition(" [")[0].removeprefix("node_of_")
     named = (
         i
@@ -126,10 +125,7 @@ def _first_failing(cutter: Cutter, oracle: TensorRT, piece: Piece, verdict: Verd
         if any(walk.label(node) == last for node in (graph.nodes[n], *graph.inner_nodes(graph.nodes[n])))
     )
     hint = next(named, -1) if last else -1
-    for size in (hint + 1, hint):
-        if passes < size < fails:
-            passes, fails = (passes, size) if test([prefix(size)])[0] else (size, fails)
-    size = reduce.boundary(prefix, passes, fails, test)
+    size = reduce.boundary(prefix, -1, len(order), test, hints=(hint + 1, hint))
     if size == len(order) and piece.model is graph.model and not test([order])[0]:
         return None  # only the file itself fails, and no cut of it
     return order[size - 1] if size else None
