@@ -22,14 +22,17 @@ RELU = "g (float[2] x) => (float[2] y) { y = Relu(x) }"
 LOOP = """g (float x) => (float y) <int64{count}, bool go = {{1}}, bool[0] none = {{}}> {{
     y = Loop(n, go, x) <body = b (int64 i, bool on, float v) => (bool{shape} more, float u) {{
         more = Identity({more})  u = Add(v, x) }}> }}"""
+NESTED = """g (float x) => (float y) <int64 n = {90000}, bool go = {1}> {
+    y = Loop(n, go, x) <body = b (int64 i, bool on, float v) => (bool more, float u) { more = Identity(on)
+        u = Loop(n, go, v) <body = c (int64 j, bool in, float w) => (bool again, float t) {
+            again = Identity(in)  t = Add(w, x) }> }> }"""
 GROWTH = " ".join(f"t{i + 1} = Concat<axis=0>({', '.join([f't{i}'] * 1000)})" for i in range(4))
 HAZARDS = {
     "more than 100,000 steps": LOOP.format(count=" n = {9000000000000}", shape="", more="on"),
-    "scalar.2": LOOP.format(count="[0] n = {}", shape="", more="on"),
-    "scalar.0": LOOP.format(count=" n = {2}", shape="[?]", more="none"),
-    "Reshape": "g (float x, int64[0] e) => (float y) { q = SequenceConstruct(x)  y = SequenceAt(q, e) }",
+    "100,000 steps in all": NESTED,
+    "SIGSEGV": LOOP.format(count="[0] n = {}", shape="", more="on"),
     "batch_dims": "g (float[3,2] x, int64[2,1] i) => (float[?] y) { y = GatherND<batch_dims=-100>(x, i) }",
-    "by -1": "g () => (int64 y) <int64 a = {-9223372036854775808}, int64 b = {-1}> { y = Div(a, b) }",
+    "SIGFPE": "g () => (int64 y) <int64 a = {-9223372036854775808}, int64 b = {-1}> { y = Div(a, b) }",
     "need more than 512 MiB": "g (float x) => (float[?] y) <int64[1] s = {1000000000}> { y = Expand(x, s) }",
     "65,536 parts": f"g (float[2] x) => (int64[?] t4) {{ t0 = Shape(x) {GROWTH} }}",
     "is too large": "g (float[100000000] x) => (float[?] y) { y = Relu(x) }",

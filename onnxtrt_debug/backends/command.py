@@ -11,7 +11,7 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from onnxtrt_debug.backends import process
+from onnxtrt_debug import process
 from onnxtrt_debug.backends.cache import Cache, key_of, weights_digest
 from onnxtrt_debug.backends.oracle import Budget, Complaint, OutOfTime, Verdict
 from onnxtrt_debug.errors import InputError

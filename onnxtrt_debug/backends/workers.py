@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from onnxtrt_debug.backends import process
+from onnxtrt_debug import process
 from onnxtrt_debug.backends.oracle import Budget, OutOfTime
 from onnxtrt_debug.backends.worker import protocol
 from onnxtrt_debug.backends.worker.library import BACKENDS
@@ -95,11 +95,7 @@ class Worker:
     def close(self) -> None:
         if self.alive:
             self.alive = False
-            process.kill(self.process)
-            self.process.wait()
-            for stream in filter(None, (self.process.stdin, self.process.stdout)):
-                with contextlib.suppress(OSError):
-                    stream.close()
+            process.end(self.process)
 
 
 def _interpreter(given: str | Path) -> str:

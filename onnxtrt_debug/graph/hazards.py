@@ -1,20 +1,17 @@
-"""What would crash or hang ONNX's inference or onnxruntime, and with them our process, is made an error instead."""
+"""Known ways for a model to crash or exhaust ONNX's inference or onnxruntime, made quick errors that name the node."""
 
 from collections.abc import Iterable, Iterator, Set
 from itertools import count
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, helper, numpy_helper
 
 from onnxtrt_debug.graph import ops, walk
-from onnxtrt_debug.graph.index import Graph, constant_of
+from onnxtrt_debug.graph.index import Graph
 
-MAX_STEPS = 100_000  # of one Loop
+MAX_STEPS = 100_000  # of a Loop, times those of the Loops around it
 MAX_PARTS = 1 << 16  # of one tensor, through Concats of Concats
 STEP_GUARD = "onnxtrt-debug.steps"  # in the message of a run that took more
-
-# The inputs, by position, whose first element is read before anything checks that there is one.
-_SCALARS = {"Loop": (0, 1), "SequenceAt": (1,), "SequenceErase": (1,), "SequenceInsert": (2,)}
 
 # The attributes that are used unchecked as an index, a divisor or a count, with their least and greatest value.
 _POSITIVE = (1, 2**31 - 1)
@@ -56,7 +53,7 @@ def unsafe_nodes(graph: Graph) -> set[int]:
 def values_multiply(nodes: Iterable[NodeProto]) -> bool:
     """Whether Concats of Concats would give inference more values to follow than it has memory for."""
     parts: dict[str, int] = {}
-    for node in nodes:
+    for node in walk.nested(nodes):
         if (op := node.op_type) == "Concat":
             number = sum(parts.get(name, 1) for name in node.input)
             if number > MAX_PARTS:
@@ -71,40 +68,33 @@ def defuse(model: ModelProto, op_types: Set[str]) -> str | None:
     """Adds guards to a model that has nodes of these types, or says why it must not be run at all."""
     if "Concat" in op_types and values_multiply(model.graph.node):
         return f"its Concats join more than {MAX_PARTS:,} parts into one tensor"
-    if not op_types.isdisjoint(_SCALARS):
+    if "Loop" in op_types:
         numbers = count()
         for scope in (model.graph, *model.functions):
-            _guard(scope, numbers)
-    return _overflowing_division(model) if "Div" in op_types else None
+            _limit_steps(scope, numbers)
+    return None
 
 
-def _guard(scope: GraphProto | FunctionProto, numbers: Iterator[int]) -> None:
-    for at in reversed(range(len(scope.node))):
-        node = scope.node[at]
+def _limit_steps(scope: GraphProto | FunctionProto, numbers: Iterator[int], outer: str | None = None) -> None:
+    """Gives each Loop's body nodes that fail past MAX_STEPS, by an index out of range."""
+    for node in scope.node:
         for body in walk.bodies(node):
-            _guard(body, numbers)
-            if ops.op_of(node) == "Loop" and body.input and body.output:
-                body.node.extend(_as_scalar(body.output[0].name, next(numbers)))
-                body.node.extend(_step_limit(body.input[0].name, f"{STEP_GUARD}.{next(numbers)}"))
-        added = []
-        for i in _SCALARS.get(ops.op_of(node), ()):
-            if i < len(node.input) and node.input[i]:
-                added += _as_scalar(node.input[i], next(numbers))
-                node.input[i] = added[-1].output[0]
-        for guard in reversed(added):
-            scope.node.insert(at, guard)
-
-
-def _as_scalar(tensor: str, number: int) -> list[NodeProto]:
-    """Nodes that fail unless the tensor has one element."""
-    name = f"onnxtrt-debug.scalar.{number}"
-    return [_integers(f"{name}.shape", []), _node("Reshape", tensor, f"{name}.shape", name)]
-
-
-def _step_limit(step: str, name: str) -> list[NodeProto]:
-    """Nodes that fail at step MAX_STEPS, by an index out of range."""
-    limit, rounds = f"{name}.limit", f"{name}.rounds"
-    return [_integers(limit, [MAX_STEPS]), _node("Div", step, limit, rounds), _node("Gather", limit, rounds, name)]
+            if ops.op_of(node) != "Loop" or not body.input:
+                _limit_steps(body, numbers, outer)
+                continue
+            name = f"{STEP_GUARD}.{next(numbers)}"
+            one, limit, own, total, rounds = (f"{name}.{part}" for part in ("one", "limit", "own", "total", "rounds"))
+            _limit_steps(body, numbers, total)
+            guard = [
+                _integers(one, [1]),
+                _integers(limit, [MAX_STEPS + 1]),
+                _node("Add", body.input[0].name, one, own),
+                _node("Mul", own, outer or one, total),
+                _node("Div", total, limit, rounds),
+                _node("Gather", limit, rounds, name),
+            ]
+            for added in reversed(guard):
+                body.node.insert(0, added)
 
 
 def _node(op: str, first: str, second: str, output: str) -> NodeProto:
@@ -113,26 +103,3 @@ def _node(op: str, first: str, second: str, output: str) -> NodeProto:
 
 def _integers(name: str, values: list[int]) -> NodeProto:
     return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(np.array(values, np.int64)))
-
-
-def _overflowing_division(model: ModelProto) -> str | None:
-    """The lowest integer over -1 is a fault of the processor."""
-    stored = {tensor.name: tensor for tensor in model.graph.initializer}
-    makers = {name: node for node in model.graph.node if node.op_type == "Constant" for name in node.output}
-
-    def holds(name: str, lowest: bool) -> bool:
-        tensor = constant_of(makers[name]) if name in makers else stored.get(name)
-        if tensor is None or tensor.data_type not in ops.INTEGERS or tensor.data_location == TensorProto.EXTERNAL:
-            return False
-        values = numpy_helper.to_array(tensor)
-        return bool((values == (np.iinfo(values.dtype).min if lowest else -1)).any())
-
-    for node in model.graph.node:
-        if (
-            node.op_type == "Div"
-            and len(node.input) == 2
-            and holds(node.input[0], True)
-            and holds(node.input[1], False)
-        ):
-            return f"<{walk.label(node)}> divides the lowest integer by -1"
-    return None

@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, shape_inference
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper
 
 from onnxtrt_debug.graph import hazards, ops, walk, weights
 from onnxtrt_debug.graph.index import Graph
+from onnxtrt_debug.graph.sandbox import Failed, sandbox
 from onnxtrt_debug.graph.wire import LARGE_TENSOR
 
 Types = dict[str, TypeProto]
@@ -94,9 +96,10 @@ def annotated(
         else:
             model.graph.input.add(name=name, type=tensor_type(tensor.data_type, tensor.dims))
     try:
-        return shape_inference.infer_shapes(model, data_prop=with_values)
-    except (shape_inference.InferenceError, RuntimeError, ValueError, IndexError, MemoryError, TypeError):
+        inferred: ModelProto = ModelProto.FromString(sandbox.call("infer", model.SerializeToString(), with_values))
+    except (Failed, DecodeError):
         return model
+    return inferred
 
 
 def annotated_node(graph: Graph, n: int, types: Types) -> ModelProto:

@@ -2,10 +2,12 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import os
 import re
 import sys
+import weakref
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,10 +17,12 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
 from onnxtrt_debug.graph import hazards, ops, walk, weights
+from onnxtrt_debug.graph.sandbox import Failed, Hung, sandbox
 
 Values = dict[str, Any]  # arrays by tensor name; a sequence is a list of them
 
 _NEWEST_IR = 10  # newer versions add types, and nothing that an older onnxruntime would misread
+_keys = itertools.count()
 
 
 class CannotRun(Exception):
@@ -47,44 +51,26 @@ def check_size(name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> None:
         raise CannotRun(f"a sample of '{name}' with shape {list(shape)} is too large")
 
 
-@functools.cache
-def _onnxruntime() -> Any:
-    """The library, with one bounded arena for all of our sessions."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it would also leave a file in the temporary folder
-    import onnxruntime as ort
-
-    ort.set_default_logger_severity(4)
-    memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
-    with contextlib.suppress(RuntimeError):  # the program that calls us has an arena of its own
-        ort.create_and_register_allocator(memory, ort.OrtArenaCfg(memory_limit(), 0, -1, -1))
-    return ort
-
-
 class Session:
+    """A model in onnxruntime, which runs in the sandbox."""
+
     def __init__(self, model: ModelProto, folder: Path) -> None:
-        onnxruntime = _onnxruntime()
-        self._exhausted: tuple[float, str] = (math.inf, "")  # the size of feeds that met a limit, and how
-        self._run_options = onnxruntime.RunOptions()
-        self._run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.enable_mem_pattern = False
-        options.add_session_config_entry("session.use_env_allocators", "1")
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.add_session_config_entry("session.disable_prepacking", "1")
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
         for sparse in model.graph.sparse_initializer:  # it makes them dense, outside the arena
             if math.prod(sparse.dims) * weights.bits(sparse.values.data_type) // 8 > memory_limit() // 2:
                 raise CannotRun(f"the sparse tensor '{sparse.values.name}' is too large")
+        self._exhausted: tuple[float, str] = (math.inf, "")  # the size of feeds that met a limit, and how
+        self._key, self._model, self._folder = next(_keys), _prepared(model), str(folder.absolute())
         try:
-            self._session = onnxruntime.InferenceSession(
-                _prepared(model), options, ["CPUExecutionProvider"], enable_fallback=False
-            )
-        except Exception as error:  # its exception types share no base
+            self.inputs, self.outputs = self._open()
+        except Failed as error:
             raise CannotRun(_brief(error)) from error
-        self.inputs: list[str] = [value.name for value in self._session.get_inputs()]
-        self.outputs: list[str] = [value.name for value in self._session.get_outputs()]
+        weakref.finalize(self, sandbox.forget, self._key).atexit = False
+
+    def _open(self) -> tuple[list[str], list[str]]:
+        with sandbox.lock:
+            inputs, outputs = sandbox.call("open", self._key, self._model, self._folder, memory_limit())
+            sandbox.sessions.add(self._key)
+        return inputs, outputs
 
     def run(self, feeds: Mapping[str, Any]) -> Values:
         if missing := [name for name in self.inputs if name not in feeds]:
@@ -93,8 +79,12 @@ class Session:
         if size >= self._exhausted[0]:  # it takes long to meet a limit, so once is enough
             raise CannotRun(self._exhausted[1])
         try:
-            results = self._session.run(None, {name: feeds[name] for name in self.inputs}, self._run_options)
-        except Exception as error:
+            with sandbox.lock:
+                sandbox.start()
+                if self._key not in sandbox.sessions:  # a crash took it along
+                    self._open()
+                results = sandbox.call("run", self._key, {name: feeds[name] for name in self.inputs})
+        except Failed as error:
             if limit := _limit_met(error):
                 self._exhausted = (size, limit)
             raise CannotRun(_brief(error)) from error
@@ -145,8 +135,10 @@ def failing_tensor(error: CannotRun, made: Mapping[str, int]) -> str | None:
 
 def _limit_met(error: Exception) -> str | None:
     where = "".join(f" at {node}" for node in re.findall("<[^<>]+>", str(error))[:1])
+    if isinstance(error, Hung):
+        return str(error)
     if hazards.STEP_GUARD in str(error):
-        return f"a Loop takes more than {hazards.MAX_STEPS:,} steps{where}"
+        return f"a Loop takes more than {hazards.MAX_STEPS:,} steps in all{where}"
     if "Available memory of" in str(error):
         return f"its tensors need more than {memory_limit() >> 20:,} MiB{where}"
     return None

@@ -11,6 +11,7 @@ from onnxtrt_debug.graph.index import Graph
 from onnxtrt_debug.graph.int64 import clamped_constants
 from onnxtrt_debug.graph.load import load
 from onnxtrt_debug.graph.samples import Sampler
+from onnxtrt_debug.graph.sandbox import sandbox
 from onnxtrt_debug.graph.saved_inputs import read_inputs
 from onnxtrt_debug.graph.shapes import given_profile, given_types, spell_shapes
 from onnxtrt_debug.options import Options
@@ -29,6 +30,8 @@ class Loaded:
         cls, path: str | Path, options: Options, shapes: Mapping[str, str], known: Profile | None = None
     ) -> "Loaded":
         """`shapes` holds the shape flags, and `known` the ranges of the inputs that they leave out."""
+        sandbox.start()
+        sandbox.allow(options.timeout)
         graph = load(path)
         invalid = validate.invalid_nodes(graph)
         types = infer.infer(graph, invalid)

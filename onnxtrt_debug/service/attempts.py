@@ -11,8 +11,8 @@ from typing import Any
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from onnxtrt_debug.backends.process import how_it_ended
 from onnxtrt_debug.errors import Error
+from onnxtrt_debug.process import how_it_ended
 from onnxtrt_debug.service import jobs, outcomes, running, shares
 from onnxtrt_debug.service.fleet import Member
 from onnxtrt_debug.service.handshake import Handshake

@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from onnxtrt_debug.backends.process import spawn
+from onnxtrt_debug.process import spawn
 
 _LAUNCH = Path(__file__).absolute().with_name("launch.py")
 

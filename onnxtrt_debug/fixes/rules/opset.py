@@ -1,9 +1,10 @@
 """Old opsets hold forms that TensorRT has dropped, and lack ops that rewrites need."""
 
-from onnx import ModelProto, version_converter
+from onnx import ModelProto
 
 from onnxtrt_debug.fixes.rewrite import Declined, need, rewrite
 from onnxtrt_debug.fixes.site import Site
+from onnxtrt_debug.graph.sandbox import Failed, sandbox
 
 _TARGET = 13
 
@@ -17,8 +18,8 @@ def convert_opset(s: Site) -> None:
 
 def _converted(model: ModelProto) -> ModelProto:
     try:
-        converted = version_converter.convert_version(model, _TARGET)
-    except Exception as error:  # its exception types share no base
+        converted: ModelProto = ModelProto.FromString(sandbox.call("convert", model.SerializeToString(), _TARGET))
+    except Failed as error:
         raise Declined(f"ONNX cannot convert the model: {error}") from error
     for side in ("input", "output"):  # its shape inference fills them in
         declared = {value.name: value.type for value in getattr(model.graph, side)}

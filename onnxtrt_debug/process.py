@@ -26,6 +26,15 @@ def kill(process: subprocess.Popen[bytes]) -> None:
             os.killpg(process.pid, signal.SIGKILL)
 
 
+def end(process: subprocess.Popen[bytes]) -> None:
+    """Kills a child, waits for it and closes its pipes."""
+    kill(process)
+    process.wait()
+    for stream in filter(None, (process.stdin, process.stdout)):
+        with contextlib.suppress(OSError):
+            stream.close()
+
+
 @contextlib.contextmanager
 def deadline(process: subprocess.Popen[bytes], seconds: float) -> Iterator[threading.Event]:
     """Kills the child if the block lasts too long; the event then is set."""

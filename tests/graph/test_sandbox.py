@@ -1,0 +1,65 @@
+"""A crash or hang of onnxruntime or of ONNX's inference ends one request, and nothing else."""
+
+import gc
+
+import numpy as np
+import pytest
+
+from onnxtrt_debug.graph import hazards, infer
+from onnxtrt_debug.graph.index import Graph
+from onnxtrt_debug.graph.runtime import CannotRun, Session
+from onnxtrt_debug.graph.sandbox import sandbox
+from tests import kit
+
+DIVIDE = "g (int64 a, int64 b) => (int64 y) { y = Div(a, b) }"
+ENDLESS = """g (float x) => (float y) <int64 n = {9000000000000}, bool go = {1}> {
+    y = Loop(n, go, x) <body = b (int64 i, bool on, float v) => (bool more, float u) {
+        more = Identity(on)  u = Add(v, x) }> }"""
+# The lowest integer over -1 is a fault of x86 processors, and here only running the model shows it.
+COMPUTED = """g (float[2] x) => (float[?] y) <int64 low = {-9223372036854775807}, int64 one = {1}> {
+    lowest = Sub(low, one)  minus = Neg(one)  q = Div(lowest, minus)  f = Cast<to=1>(q)  r = Relu(x)  y = Add(r, f) }"""
+
+
+def feeds(a, b):
+    return {"a": np.array(a), "b": np.array(b)}
+
+
+def test_every_session_goes_on_after_its_process_is_lost(tmp_path):
+    first, second = (Session(kit.model(DIVIDE), tmp_path) for _ in range(2))
+    (child := sandbox.start()).kill()
+    child.wait()
+    assert (first.run(feeds(6, 3)), second.run(feeds(8, 2))) == ({"y": 2}, {"y": 4})
+
+
+@pytest.mark.tensorrt  # so, on x86
+def test_a_crash_of_onnxruntime_is_a_warning(bisect):
+    report = bisect(kit.model(COMPUTED), until="plan", fallback_op="Relu")
+    (warning,) = (w for w in report.warnings if w.id == "onnxruntime-refuses")
+    assert "crashed" in warning.message
+    assert report.segments
+
+
+def test_a_hang_is_an_error_and_is_not_waited_for_twice(tmp_path, monkeypatch):
+    monkeypatch.setattr(hazards, "MAX_STEPS", 2**60)
+    session = Session(kit.model(ENDLESS), tmp_path)
+    monkeypatch.setattr(sandbox, "seconds", 0.5)
+    for _ in range(2):
+        with pytest.raises(CannotRun, match=r"no answer in 0\.5 s"):
+            session.run({"x": np.array(1, np.float32)})
+    assert not sandbox.sessions
+
+
+def test_a_crash_of_inference_leaves_types_unknown(tmp_path, monkeypatch):
+    monkeypatch.setattr(hazards, "unsafe_nodes", lambda graph: set())
+    text = "g (float[1,1,4] x, float[1,1,2] w) => (float[?,?,?] y) { y = Conv<strides=[0]>(x, w) }"
+    assert not infer.dims(infer.infer(Graph(kit.model(text), tmp_path)).get("y"))
+    assert infer.spell(infer.infer(Graph(kit.model(DIVIDE), tmp_path))["y"]) == "int64[]"
+
+
+def test_a_dropped_session_is_freed(tmp_path):
+    gc.collect()
+    before = set(sandbox.sessions)
+    session = Session(kit.model(DIVIDE), tmp_path)
+    assert sandbox.sessions > before
+    del session
+    assert sandbox.sessions == before
