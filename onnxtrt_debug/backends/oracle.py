@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -73,6 +73,15 @@ def ask(oracle: Oracle, piece: Piece, again: bool = False) -> Verdict:
 
 def ask_all(oracle: Oracle, pieces: Sequence[Piece]) -> list[Verdict]:
     return in_parallel(lambda probe: probe(False), [oracle.prepare(piece) for piece in pieces], oracle.jobs)
+
+
+def ask_soon(oracle: Oracle, piece: Piece) -> Future[Verdict]:
+    """Starts a probe in the background."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        return pool.submit(oracle.prepare(piece), False)
+    finally:
+        pool.shutdown(wait=False)
 
 
 def in_parallel(work: Callable[[A], B], items: Sequence[A], jobs: int) -> list[B]:

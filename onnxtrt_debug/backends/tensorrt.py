@@ -23,6 +23,8 @@ from onnxtrt_debug.report import Stage
 
 RangesOf = Callable[[Piece], Sequence[dict[str, Ranges]]]  # for each profile, the ranges of a piece's inputs
 
+LARGE_PIECE = 200  # nodes; the parser takes a while over more, and so does its verbose log
+
 _BUILD_STARTED = "Parsed; building the engine."
 _CUDA_NOISE = re.compile(r"\n?^.*Error Code 1: Cuda Runtime .*$", re.MULTILINE)
 _KILLED = "(SIGKILL)"
@@ -55,7 +57,12 @@ class TensorRT:
             model = lowered(Graph(model, self.folder), self.settings.precision, kept)
         return model
 
-    def prepare(self, piece: Piece) -> Callable[[bool], Verdict]:
+    def remember(self, piece: Piece, verdict: Verdict) -> None:
+        """Takes for this piece the verdict on one that differed only in where its weights lay."""
+        self.memory[self._question(piece)[0]] = verdict
+
+    def _question(self, piece: Piece) -> tuple[str, Message, bytes]:
+        """The key under which the answer is kept, the request, and the model."""
         features = self.workers.features
         model = self.judged(piece)
         data = piece.data if model is piece.model else model.SerializeToString()
@@ -66,15 +73,24 @@ class TensorRT:
             "ranges": [{name: asdict(spans) for name, spans in profile.items()} for profile in profiles],
             "verbose": len(piece.nodes) <= self.verbose_up_to,
         }
+        stored = self.cache and self.settings
+        world = [weights_digest(model, self.folder), files_digest(self.workers.plugins)] if stored else []
+        return key_of(data, request, features.name, features.version, features.gpu, world), request, data
+
+    def prepare(self, piece: Piece) -> Callable[[bool], Verdict]:
+        key, request, data = self._question(piece)
         cache = self.cache if self.settings else None
-        world = [weights_digest(model, self.folder), files_digest(self.workers.plugins)] if cache else []
-        key = key_of(data, request, features.name, features.version, features.gpu, world)
+        in_batches = request["verbose"] and not self.settings and len(piece.nodes) > LARGE_PIECE
 
         def probe(again: bool) -> Verdict:
             known = None if again else self.memory.get(key) or (cache.get(key) if cache else None)
             if known is not None and not (known.passed and self.keep_engines and not known.engine):
                 return known
-            verdict = self._probe(request, data)
+            with self.workers.turn:
+                verdict = self._probe({**request, "log_in_batches": in_batches}, data)
+                if in_batches and verdict.failure == "crash":  # which took the end of the log along
+                    logged = self._probe(request, data)
+                    verdict = logged if logged.failure == "crash" else verdict
             if not again:
                 self.memory[key] = verdict
                 if cache and verdict.failure != "hang":  # a longer --timeout may change that one

@@ -15,7 +15,6 @@ from pathlib import Path
 from onnxtrt_debug import process
 from onnxtrt_debug.backends.oracle import Budget, OutOfTime
 from onnxtrt_debug.backends.worker import protocol
-from onnxtrt_debug.backends.worker.library import BACKENDS
 from onnxtrt_debug.backends.worker.protocol import Message
 from onnxtrt_debug.errors import Error, InputError, UnavailableError
 from onnxtrt_debug.report import Backend, Failure
@@ -153,6 +152,8 @@ class Workers:
         self._idle: list[Worker] = []
         self._all: set[Worker] = set()
         self._lock = threading.RLock()
+        self.turn = threading.Semaphore(jobs)  # held during a probe
+        self._spare: threading.Thread | None = None
         self._numbers = itertools.count()
         self._closed = False
 
@@ -182,8 +183,9 @@ class Workers:
             with contextlib.suppress(Error):
                 self._idle.insert(0, self._start(self.features.name)[0])
 
-        if len(self._all) < min(self.jobs, 2):
-            threading.Thread(target=start, daemon=True).start()
+        if self._spare is None and len(self._all) < min(self.jobs, 2):
+            self._spare = threading.Thread(target=start, daemon=True)
+            self._spare.start()
 
     def temporary(self, suffix: str) -> Path:
         return self.scratch / f"{next(self._numbers)}{suffix}"
@@ -192,49 +194,67 @@ class Workers:
     def features(self) -> Features:
         """Starts the first TensorRT that can start here."""
         with self._lock:
-            reasons: list[str] = []
-            for name in BACKENDS if self._features is None else ():
-                try:
-                    worker, hello = self._start(name)
-                except UnavailableError as error:
-                    reasons += filter(None, [str(error).rstrip(". ")])
-                    continue
-                self._idle.append(worker)
-                self._features = Features(**hello, passed_over=reasons)
-                break
             if self._features is None:
-                why = "; ".join(reasons) or f"TensorRT is not installed for {self.python}"
-                raise UnavailableError(
-                    f"{why}. On x86-64 Linux or Windows, 'pip install tensorrt-rtx'; it needs no GPU."
-                )
+                self._features = self._choose()
             return self._features
 
-    def _start(self, backend: str, without_tf32: bool = False, bare: bool = False) -> tuple[Worker, Message]:
-        plugins = [] if bare else self.plugins
-        worker = Worker(self.python, without_tf32)
-        self._all.add(worker)
-        request = {"op": "hello", "backend": backend, "plugins": plugins, "log": os.devnull}
+    def _choose(self) -> Features:
+        reasons: list[str] = []
+        first: Worker | None = self._new_worker()
+        assert first
+        try:
+            backends = self._greet(first, {"op": "installed"})["backends"]
+        except Lost as lost:
+            if not self._closed:
+                _check_interpreter(self.python)
+            raise UnavailableError(f"TensorRT's worker cannot start under {self.python}: {lost}") from lost
+        for name in backends:
+            try:
+                worker, hello = self._start(name, worker=first)
+            except UnavailableError as error:
+                reasons.append(str(error).rstrip(". "))
+                first = None
+                continue
+            self._idle.append(worker)
+            return Features(**hello, passed_over=reasons)
+        why = "; ".join(reasons) or f"TensorRT is not installed for {self.python}"
+        raise UnavailableError(f"{why}. On x86-64 Linux or Windows, 'pip install tensorrt-rtx'; it needs no GPU.")
+
+    def _new_worker(self, without_tf32: bool = False) -> Worker:
+        self._all.add(worker := Worker(self.python, without_tf32))
+        return worker
+
+    def _greet(self, worker: Worker, request: Message) -> Message:
         try:
             if self._closed:
                 raise UnavailableError("The run was stopped.")
-            hello, _ = worker.call(request, (), _START_TIMEOUT)
-        except BaseException as error:
+            answer, _ = worker.call({**request, "log": os.devnull}, (), _START_TIMEOUT)
+        except BaseException:
             worker.close()
-            if not isinstance(error, Lost):
-                raise
+            self._all.discard(worker)
+            raise
+        return {key: value for key, value in answer.items() if key not in ("protocol", "blobs")}
+
+    def _start(
+        self, backend: str, without_tf32: bool = False, bare: bool = False, worker: Worker | None = None
+    ) -> tuple[Worker, Message]:
+        plugins = [] if bare else self.plugins
+        worker = worker or self._new_worker(without_tf32)
+        try:
+            return worker, self._greet(worker, {"op": "hello", "backend": backend, "plugins": plugins})
+        except Lost as lost:
             if plugins:
                 self._start(backend, bare=True)[0].close()  # raises if the plugins are not the cause
                 raise InputError(
-                    f"{error} It was loading {', '.join(self.plugins)}. Build plugins for this TensorRT."
-                ) from error
-            if not self._closed:
-                _check_interpreter(self.python)
-            raise UnavailableError(f"{backend} cannot start under {self.python}: {error}") from error
-        return worker, {key: value for key, value in hello.items() if key not in ("protocol", "blobs")}
+                    f"{lost} It was loading {', '.join(self.plugins)}. Build plugins for this TensorRT."
+                ) from lost
+            raise UnavailableError(f"{backend} cannot start under {self.python}: {lost}") from lost
 
     @contextlib.contextmanager
     def borrowed(self, without_tf32: bool = False) -> Iterator[Worker]:
         name = self.features.name
+        if self._spare and not self._idle:
+            self._spare.join()  # it is ready sooner than a new one
         with self._lock:
             worker = next((idle for idle in reversed(self._idle) if idle.without_tf32 == without_tf32), None)
             if worker is not None:

@@ -44,6 +44,7 @@ class Edges:
         self.sights: dict[str, Sight] = {}
         self.opaque: set[int] = set()  # nodes that onnxruntime cannot run, once it has been asked
         self._filled = self.refined = False
+        self._alike: infer.Alike = {}
         for name, value in graph.inputs.items():
             if not infer.is_complete(value.type) and name in sampler.given:
                 self.types[name] = infer.tensor_type(infer.elem(value.type), [None] * len(sampler.given[name]["opt"]))
@@ -105,7 +106,7 @@ class Edges:
             if not missing:
                 continue
             ready = all(infer.is_complete(types.get(name)) for name in graph.reads[n])
-            found = infer.infer_node(graph, n, types) if ready and n not in self.invalid else {}
+            found = infer.infer_node(graph, n, types, self._alike) if ready and n not in self.invalid else {}
             for name in missing:
                 kind = found.get(name, types.get(name))
                 if name in self.by_hand:

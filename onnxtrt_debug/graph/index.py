@@ -35,7 +35,7 @@ class Graph:
 
         listed = list(model.graph.node)
         reads = [walk.reads(node) for node in listed]
-        makes = [tuple(filter(None, node.output)) for node in listed]
+        makes = [tuple(filter(None, node.output[:])) for node in listed]
         order = self._sort(listed, reads, makes)
         self.nodes = [listed[i] for i in order]
         self.reads = [reads[i] for i in order]
@@ -168,6 +168,10 @@ class Graph:
             return training is None or bool(training.any())
         return node.op_type in ops.RANDOM
 
+    def makers(self, n: int) -> list[int]:
+        """The nodes that make what this one reads."""
+        return [self.producer[name] for name in self.reads[n] if name in self.producer]
+
     def upstream(self, names: Iterable[str], through: Callable[[int], bool] = lambda n: True) -> set[int]:
         """The nodes that make these tensors, and theirs in turn, as far as `through` allows."""
         found: set[int] = set()
@@ -209,7 +213,7 @@ class Graph:
         found = {*self.inputs, *self.constants}
         for node in walk.every_node(self.model):
             found.add(node.name)
-            found.update(node.output)
+            found.update(node.output[:])
         return found - {""}
 
     @cached_property

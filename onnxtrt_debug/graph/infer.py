@@ -11,6 +11,7 @@ from onnxtrt_debug.graph.sandbox import Failed, sandbox
 from onnxtrt_debug.graph.wire import LARGE_TENSOR
 
 Types = dict[str, TypeProto]
+Alike = dict[object, list[TypeProto | None]]  # what inference gave for each form of node in one graph
 Dims = list[int | str | None]  # a size, one of the model's own symbols, or unknown
 
 _INVENTED = "unk__"  # how ONNX's inference starts the symbols that it makes up
@@ -27,7 +28,7 @@ def dims(kind: TypeProto | None) -> Dims | None:
         (d.dim_value if d.dim_value >= 0 else None)
         if d.HasField("dim_value")
         else (d.dim_param if d.dim_param and not d.dim_param.startswith(_INVENTED) else None)
-        for d in kind.tensor_type.shape.dim
+        for d in kind.tensor_type.shape.dim[:]
     ]
 
 
@@ -108,9 +109,30 @@ def annotated_node(graph: Graph, n: int, types: Types) -> ModelProto:
     return annotated(graph, [graph.nodes[n]], inputs, literals)
 
 
-def infer_node(graph: Graph, n: int, types: Types) -> Types:
+def _inferred_outputs(graph: Graph, n: int, types: Types, alike: Alike) -> Types:
+    """Inference runs once for nodes that differ only in their names, as those of repeated layers do."""
+    node = graph.nodes[n]
+    if graph.inner_nodes(node):
+        return {value.name: value.type for value in annotated_node(graph, n, types).graph.value_info}
+
+    def operand(name: str) -> object:
+        if (tensor := graph.literal(name)) is None:
+            kind = types.get(name)
+            return (elem(kind), str(dims(kind))) if kind is None or is_tensor(kind) else kind.SerializeToString()
+        values = None if weights.size(tensor) >= LARGE_TENSOR else tensor.raw_data or name
+        return tensor.data_type, *tensor.dims[:], values
+
+    attributes = (attribute.SerializeToString() for attribute in node.attribute)
+    key = (graph.ops[n], tuple(map(operand, node.input)), tuple(map(bool, (*node.input, *node.output))), *attributes)
+    if key not in alike:
+        found = {value.name: value.type for value in annotated_node(graph, n, types).graph.value_info}
+        alike[key] = [found.get(name) for name in node.output]
+    return {name: kind for name, kind in zip(node.output, alike[key], strict=True) if kind is not None}
+
+
+def infer_node(graph: Graph, n: int, types: Types, alike: Alike | None = None) -> Types:
     """The types of one node's outputs, with the ranks that ONNX's inference gives up on."""
-    found = {value.name: value.type for value in annotated_node(graph, n, types).graph.value_info}
+    found = _inferred_outputs(graph, n, types, {} if alike is None else alike)
     if graph.makes[n] and not is_complete(first := found.get(graph.makes[n][0])):
         rank = _rank(graph.nodes[n], graph.ops[n], types)
         kind = elem(first) or elem(types.get(graph.makes[n][0]))

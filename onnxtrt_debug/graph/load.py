@@ -43,9 +43,10 @@ def load(path: str | Path) -> Graph:
     path = Path(path)
     try:
         model, spans = _read(path)
-        _check_text(model, path)
+        nodes = list(walk.every_node(model))
+        _check_text(model, nodes, path)
         _check_opsets(model, path)
-        tensors = list(walk.every_tensor(model))
+        tensors = list(walk.every_tensor(model, nodes))
         _check_external(tensors, path)
         files = {path.parent / span.location for span in map(weights.span_of, tensors) if span}
         for position, (offset, length) in spans.items():
@@ -107,7 +108,7 @@ def _read(path: Path) -> tuple[ModelProto, dict[int, tuple[int, int]]]:
     raise InputError(f"{path} {problem}. Export or download the model again.")
 
 
-def _check_text(model: ModelProto, path: Path) -> None:
+def _check_text(model: ModelProto, nodes: list[NodeProto], path: Path) -> None:
     """Protobuf hands back bytes for a name that is not UTF-8, and nothing downstream could use it."""
     graph = model.graph
     named: list[Any] = [*graph.input, *graph.output, *graph.value_info, *graph.initializer, *model.functions]
@@ -116,8 +117,8 @@ def _check_text(model: ModelProto, path: Path) -> None:
         texts += (function.domain, function.overload, *function.input, *function.output)
     texts += (graph.name, *(sparse.values.name for sparse in graph.sparse_initializer))
     values = [*graph.input, *graph.output]
-    for node in walk.every_node(model):
-        texts += (node.name, node.op_type, node.domain, *node.input, *node.output)
+    for node in nodes:
+        texts += (node.name, node.op_type, node.domain, *node.input[:], *node.output[:])
         for body in walk.bodies(node) if node.op_type in hazards.HOLDERS else ():
             values += (*body.input, *body.output)
             texts += [item.name for item in (*body.input, *body.output, *body.initializer)]

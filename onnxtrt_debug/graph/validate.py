@@ -77,8 +77,8 @@ class _Checker:
             and node.attribute[0].HasField("t")
         ):
             return None
-        attributes = [attribute.SerializeToString() for attribute in node.attribute]
-        form = (node.domain, node.op_type, tuple(map(bool, node.input)), len(node.output), *attributes)
+        attributes = [attribute.SerializeToString() for attribute in node.attribute[:]]
+        form = (node.domain, node.op_type, tuple(map(bool, node.input[:])), len(node.output), *attributes)
         if form in self.passed or self.graph.function_of(node) is not None:
             return None
         if reason := hazards.out_of_bounds(node):

@@ -31,7 +31,7 @@ def span_of(tensor: TensorProto) -> Span | None:
     """Where an external tensor's data lies, or None for one that holds its own."""
     if tensor.data_location != TensorProto.EXTERNAL:
         return None
-    entries = {entry.key: entry.value for entry in tensor.external_data}
+    entries = {entry.key: entry.value for entry in tensor.external_data[:]}
     return Span(
         entries.get("location", ""), int(entries.get("offset") or 0), int(entries.get("length") or size(tensor))
     )
@@ -39,7 +39,7 @@ def span_of(tensor: TensorProto) -> Span | None:
 
 def size(tensor: TensorProto) -> int:
     """The bytes that a tensor's type and shape call for."""
-    return (math.prod(tensor.dims) * bits(tensor.data_type) + 7) // 8
+    return (math.prod(tensor.dims[:]) * bits(tensor.data_type) + 7) // 8
 
 
 @cache

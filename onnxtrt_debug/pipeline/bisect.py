@@ -2,14 +2,16 @@
 
 import contextlib
 import shutil
+from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
 
 from onnxtrt_debug.backends.cache import Cache
 from onnxtrt_debug.backends.command import Command
-from onnxtrt_debug.backends.oracle import OutOfTime, ask_all
+from onnxtrt_debug.backends.oracle import OutOfTime, Verdict, ask_all, ask_soon
 from onnxtrt_debug.backends.settings import Config, Settings
 from onnxtrt_debug.errors import InputError, UnavailableError
-from onnxtrt_debug.graph import walk
+from onnxtrt_debug.graph.cut import as_given
 from onnxtrt_debug.graph.fold import fold_all
 from onnxtrt_debug.options import Options
 from onnxtrt_debug.pipeline.building import search_and_build
@@ -19,6 +21,7 @@ from onnxtrt_debug.pipeline.folder import SCRATCH, default_folder
 from onnxtrt_debug.pipeline.job import Job, Listener, new_workers, reporting, running
 from onnxtrt_debug.pipeline.loaded import Loaded
 from onnxtrt_debug.pipeline.parser_warnings import note_parser_warnings
+from onnxtrt_debug.pipeline.parsing import find_parse_culprits
 from onnxtrt_debug.pipeline.segments import (
     UNJUDGED,
     check_partition,
@@ -30,9 +33,7 @@ from onnxtrt_debug.pipeline.segments import (
 from onnxtrt_debug.pipeline.versions import across_versions
 from onnxtrt_debug.report import Backend, Notice, Report
 from onnxtrt_debug.search.blind import BlindSearch
-from onnxtrt_debug.search.inner import look_inside
 from onnxtrt_debug.search.locate import Flaky
-from onnxtrt_debug.search.parse import ParseSearch
 from onnxtrt_debug.search.partition import Part, Split
 
 STAGES = ("parse", "build", "run")
@@ -74,13 +75,16 @@ def run_bisect(
         job = stack.enter_context(running(options, config, loaded, report, workers, listener))
         no_tensorrt = _prepare_backend(job)
         resumes = bool(options.check) and _was_cut_short(job)
+        if options.until != "parse":
+            loaded.sampler.settle()
+        parses_whole = not (options.check or options.until == "plan" or no_tensorrt or split.outside)
+        # This parse reads the weights from the user's files, while they are being copied.
+        first = ask_soon(replace(job.parser(), memory={}), as_given(loaded.graph)) if parses_whole else None
         job.take_in_model()
         with reporting(job):
             for stage in STAGES:
                 why = "--check stands in for TensorRT" if options.check else no_tensorrt or f"--until {options.until}"
                 report.mark(stage, "skipped", why)
-            if options.until != "parse":
-                loaded.sampler.settle()
             loaded.note_profile(report)
             try:
                 if options.check:
@@ -88,7 +92,7 @@ def run_bisect(
                 elif options.until == "plan" or no_tensorrt:
                     _plan(job, split)
                 else:
-                    with_tensorrt(job, split)
+                    with_tensorrt(job, split, first)
             except (OutOfTime, Flaky) as error:
                 _give_up(job, split, error)
     return report
@@ -187,13 +191,13 @@ def _with_command(job: Job, split: Split, resumes: bool) -> None:
     _finish(job, split, parts)
 
 
-def with_tensorrt(job: Job, split: Split) -> None:
+def with_tensorrt(job: Job, split: Split, first: Future[Verdict] | None = None) -> None:
     options, report = job.options, job.report
     findings = Findings(job)
     report.mark("parse", "incomplete")
     for later in STAGES[1 : STAGES.index(options.until or "run") + 1]:
         report.mark(later, "skipped", "the run ended before it")
-    _find_parse_culprits(job, split, findings)
+    find_parse_culprits(job, split, findings, first)
     job.say("parsing the segments")
     parts, verdicts = parsed_parts(job, split)
     write_segments(job, split, parts, verdicts)
@@ -220,26 +224,6 @@ def with_tensorrt(job: Job, split: Split) -> None:
         ]
         compare_all(job, split.graph, entries, findings)
     job.doubts |= options.until == "run" and report.stages["run"] == "skipped"
-
-
-def _find_parse_culprits(job: Job, split: Split, findings: Findings) -> None:
-    job.say("looking for what the parser refuses")
-    search = ParseSearch(split.graph, split.edges, job.parser(), split.outside, findings.teller())
-    try:
-        search.run()
-        look_inside(search)
-    finally:
-        split.graph = search.graph
-        for fault in search.faults.values():
-            split.outside.update((n, fault.cause) for n in fault.nodes if n not in search.cured)
-            split.tidy |= not fault.nodes
-    if search.first and not search.first.passed:
-        job.keep(search.first.log, "logs/model.log")
-    for n, message in search.unjudged.items():
-        if split.edges.guessed.intersection(split.graph.reads[n]):
-            split.outside[n] = UNJUDGED
-            notice = Notice(message, walk.label(split.graph.nodes[n]))
-            job.doubt("unjudged", "Some nodes fail on guessed shapes and were not judged; give --cut-shapes.", notice)
 
 
 def _give_up(job: Job, split: Split, error: Exception) -> None:

@@ -3,16 +3,18 @@
 The whole model is parsed, less the culprits found so far, until it passes; so each node is judged in its true
 context. Two things keep that exact and quick. A node that fails downstream of a culprit is blamed only after a test
 that the cut did not cause it. And the nodes that are like a culprit are tried alone, so a hundred need one round.
+While the parser is busy with the whole, the reproducers of the last round are made.
 """
 
+import contextlib
 import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
 from onnx import TensorProto
 
-from onnxtrt_debug.backends.oracle import Verdict, ask
-from onnxtrt_debug.backends.tensorrt import TensorRT
+from onnxtrt_debug.backends.oracle import OutOfTime, Verdict, ask, ask_soon
+from onnxtrt_debug.backends.tensorrt import LARGE_PIECE, TensorRT
 from onnxtrt_debug.graph import infer, walk
 from onnxtrt_debug.graph.cut import Piece, as_given, cut
 from onnxtrt_debug.graph.edges import Edges
@@ -22,15 +24,15 @@ from onnxtrt_debug.search.cure import Cures
 from onnxtrt_debug.search.cutter import Cutter
 from onnxtrt_debug.search.fault import Fault, Reproducer
 from onnxtrt_debug.search.identity import Identity, fails_as, identity
-from onnxtrt_debug.search.locate import Refusal, locate
+from onnxtrt_debug.search.locate import Flaky, Refusal, locate
 from onnxtrt_debug.search.reproduce import Trial
 
 # Faults of the node itself, whatever surrounds it.
 INTRINSIC = frozenset({"unsupported-op", "unsupported-attribute", "qdq-invalid"})
 # Faults that do not depend on the sizes of a node's inputs, so that a node tried alone shows them truly.
 _SIZE_FREE = INTRINSIC | {"input-not-initializer", "unsupported-dtype", "limit-exceeded", "segfault", "crash", "hang"}
-_LOGGED_NODES = 200  # a larger candidate is only a step toward a reproducer, and its verbose log takes long
 _ROUNDS_BEFORE_FULL_SCREEN = 4
+_HOPEFUL_ROUNDS = 2  # most models pass after this many
 
 
 class ParseSearch:
@@ -51,22 +53,40 @@ class ParseSearch:
             for name in (*graph.inputs, *graph.constants)
             if name not in graph.readers and name not in graph.outputs
         ]
+        self._untold: dict[int, Fault] = {}
+        self._unshrunk: list[tuple[Fault, Refusal, Cutter]] = []
         self._screened: set[int] = set()
         self._uncut = Cutter(graph, edges)
         self._cures = Cures(edges, oracle)
         self.cutter = Cutter(graph, edges, forced)
 
-    def run(self) -> None:
+    def run(self, meanwhile: Callable[[], None] | None = None) -> None:
+        """`meanwhile` may use a spare worker while a large model that is likely to pass is being parsed."""
+        try:
+            self._run(meanwhile)
+        except (OutOfTime, Flaky):
+            self._tell_all()
+            raise
+        self._tell_all()
+
+    def _run(self, meanwhile: Callable[[], None] | None) -> None:
         self._strand(self.forced)
         rounds = 0
         while members := set(self.graph.live) - self._out:
             untouched = not (self._out or self.cured or self.faults)
             piece = as_given(self.graph) if untouched else self.cutter.for_parser(members, unused=self._unused)
-            verdict = ask(self.oracle if untouched else replace(self.oracle, verbose_up_to=0), piece)
+            was_refined = self.edges.refined
+            pending = ask_soon(self.oracle if untouched else replace(self.oracle, verbose_up_to=0), piece)
+            self._tell_all()
+            if meanwhile and 0 < rounds <= _HOPEFUL_ROUNDS and len(members) > LARGE_PIECE and self.oracle.jobs > 1:
+                meanwhile()
+            verdict = pending.result()
             self.first = verdict if untouched else self.first
             if verdict.passed:
                 return
-            self.oracle.workers.add_spare()  # for the segments
+            if self.edges.refined != was_refined:
+                continue  # sizes at the cuts are better known now, so ask again
+            self.oracle.workers.add_spare()
             before = set(self.blamed)
             if not self._settle(locate(self.cutter, self.oracle, piece, verdict)):
                 return
@@ -81,7 +101,7 @@ class ParseSearch:
         guilty = []
         for refusal in refusals:
             if refusal.node is None:
-                self.tell(self._record(refusal, cured=self.graph.is_stored(refusal.tensor or "")))
+                self._record(refusal, cured=self.graph.is_stored(refusal.tensor or ""))
                 if refusal.tensor not in self._unused:
                     return False
                 self._unused.remove(refusal.tensor)
@@ -169,8 +189,8 @@ class ParseSearch:
         if not nodes:
             return
         self.graph, cured = self._cures.apply(self.cutter, sorted(nodes))
-        for fault in {id(fault): fault for fault in [self._record(r, r.node in cured) for r in refusals]}.values():
-            self.tell(fault)
+        for refusal in refusals:
+            self._record(refusal, refusal.node in cured)
         self.blamed |= nodes
         self.cured = (self.cured - nodes) | cured
         self._remove(nodes - cured)
@@ -201,7 +221,7 @@ class ParseSearch:
             for refusal in self._alone(n, piece):
                 own = refusal.tensor is not None and refusal.tensor not in odd
                 if refusal.cause in INTRINSIC or own or (unrepresentable and n not in self._after_forced):
-                    self.tell(self._record(refusal, cured=False))
+                    self._record(refusal, cured=False)
                     self.blamed.add(n)
                     break
 
@@ -209,24 +229,16 @@ class ParseSearch:
     def _after_forced(self) -> list[int]:
         return self.cutter.stranded(self.forced, self._out)
 
-    def _record(self, refusal: Refusal, cured: bool) -> Fault:
+    def _record(self, refusal: Refusal, cured: bool) -> None:
         n = refusal.node
         wanted = identity(self.original, refusal.verdict, refusal.complaint)
         fault = self.faults.get((wanted, cured))
         if fault is None:
-            fault = Fault(
-                wanted,
-                refusal.cause,
-                refusal.complaint.message,
-                self._reproducer(refusal, wanted),
-                cured_by_folding=cured,
-            )
+            as_it_failed = Reproducer(refusal.piece, refusal.piece.model, refusal.verdict, minimal=False)
+            fault = Fault(wanted, refusal.cause, refusal.complaint.message, as_it_failed, cured_by_folding=cured)
             self.faults[wanted, cured] = fault
-            if n is not None:
-                fault.context = {
-                    m for m in fault.reproducer.piece.nodes if m != n and self.original.ops[m] != "Constant"
-                }
-            elif refusal.tensor is not None:
+            self._unshrunk.append((fault, refusal, self.cutter))
+            if n is None and refusal.tensor is not None:
                 fault.notes.append(f"No node reads '{refusal.tensor}'; the segments leave it out.")
         if n is not None:
             inner = fault.nodes.setdefault(n, [])
@@ -237,21 +249,32 @@ class ParseSearch:
                 and any(node.name == name for node in self.original.inner_nodes(self.original.nodes[n]))
             ):
                 inner.append(name)
-        return fault
+        self._untold[id(fault)] = fault
 
-    def _reproducer(self, refusal: Refusal, wanted: Identity) -> Reproducer:
+    def _tell_all(self) -> None:
+        while self._unshrunk:
+            fault, refusal, cutter = self._unshrunk.pop(0)
+            with contextlib.suppress(OutOfTime):
+                fault.reproducer = self._reproducer(refusal, fault.identity, cutter)
+            if refusal.node is not None:
+                others = set(fault.reproducer.piece.nodes) - {refusal.node}
+                fault.context = {m for m in others if self.original.ops[m] != "Constant"}
+        while self._untold:
+            self.tell(self._untold.pop(next(iter(self._untold))))
+
+    def _reproducer(self, refusal: Refusal, wanted: Identity, cutter: Cutter) -> Reproducer:
+        """`cutter` is the search's as it was when the node failed."""
         graph, n = self.original, refusal.node
-        trial = Trial(
-            replace(self.oracle, verbose_up_to=_LOGGED_NODES), self._uncut, wanted, refusal.piece, refusal.verdict
-        )
+        quiet_for_large = replace(self.oracle, verbose_up_to=LARGE_PIECE)  # such a one is only a step on the way
+        trial = Trial(quiet_for_large, self._uncut, wanted, refusal.piece, refusal.verdict)
         if n is None:
             lone = [refusal.tensor] if refusal.tensor else []
             piece = cut(graph, [], lone, self.edges.input_type)
             verdict = ask(self.oracle, piece)
             return Reproducer(piece, piece.model, verdict) if fails_as(graph, verdict, wanted) else trial.reproducer()
         readers = [r for name in graph.makes[n] for r in graph.readers.get(name, ())[:1]]
-        near = self.cutter.around(n)
-        cone = graph.upstream(graph.reads[n], lambda p: p not in self._out)
+        near = cutter.around(n)
+        cone = graph.upstream(graph.reads[n], lambda p: p not in cutter.barred)
         return trial.shrunk([n], readers, near, [*near, *readers], cone, [*cone, *readers], refusal.piece.nodes)
 
 

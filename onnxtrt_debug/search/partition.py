@@ -42,10 +42,13 @@ class Split:
         level: dict[int, int] = {}
         constant = (cutter or self.cutter(outside)).constant
         for n in graph.live:
-            start = max((level[graph.producer[name]] for name in graph.reads[n] if name in graph.producer), default=-1)
-            start = max([start, *(level[first] + 1 for first in earlier.get(n, ()) if first in level)])
-            start = max(start, int(outside_first))
-            level[n] = -1 if n in constant else start + (start + (n in outside)) % 2
+            if n in constant:
+                level[n] = -1
+                continue
+            start = max([int(outside_first), *map(level.__getitem__, graph.makers(n))])
+            if n in earlier:
+                start = max([start, *(level[first] + 1 for first in earlier[n] if first in level)])
+            level[n] = start + (start + (n in outside)) % 2
         return level
 
     def parts(self, min_size: int = 1) -> list[Part]:
@@ -69,7 +72,7 @@ class Split:
             self._legalise(outside, needed)
             cutter = self.cutter(outside)
             plans = [self._plan(cutter, outside, outside_first=False)]
-            if len(plans[0]) > 2 and any(graph.upstream(graph.reads[n]) <= cutter.constant for n in plans[0][1][1]):
+            if len(plans[0]) > 2 and any(cutter.constant.issuperset(graph.makers(n)) for n in plans[0][1][1]):
                 plans.append(self._plan(cutter, outside, outside_first=True))  # it can pay to start outside
             plan = min(plans, key=lambda plan: (sum(tensorrt for tensorrt, *_ in plan), len(plan)))
             small = [n for tensorrt, own, _, _ in plan if tensorrt and graph.working(own) < min_size for n in own]
@@ -122,11 +125,17 @@ class Split:
                 wanted.setdefault(max(last, 0) if maker is None or maker in cutter.constant else level[maker], {})[
                     name
                 ] = None
+        results = {name: i for i, name in enumerate(graph.outputs)}
+
+        def place(name: str) -> tuple[int, int, str]:
+            """The model's outputs in its own order, then the cut tensors in an order that later cuts do not change."""
+            return results.get(name, len(results)), graph.producer.get(name, 0), name
+
         plan = []
         while wanted:
             here = max(wanted)
             tensorrt = here % 2 == 0
-            outputs = list(wanted.pop(here))
+            outputs = sorted(wanted.pop(here), key=place)
 
             def takes(name: str, here: int = here, tensorrt: bool = tensorrt) -> bool:
                 maker = graph.producer[name]

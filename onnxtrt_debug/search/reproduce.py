@@ -12,6 +12,7 @@ from onnxtrt_debug.search.fault import Reproducer
 from onnxtrt_debug.search.identity import Identity, fails_as
 
 _MOST_CONSTANT_NODES = 4
+_NEAR = 64  # nodes; a failure seldom needs any farther away, and a probe of them is quick
 
 
 class Trial:
@@ -57,6 +58,8 @@ class Trial:
         try:
             for extra in ((), *wider):
                 rest = nearest(graph, needed, {n for n in extra if graph.ops[n] != "Constant"})
+                if len(rest) > 4 * _NEAR and self.bare([needed + rest[:_NEAR]])[0]:
+                    rest = rest[:_NEAR]
                 if self.bare([needed + rest])[0]:
                     kept = reduce.partners(needed, rest, self.bare, self.oracle.jobs)
                     kept = reduce.one_minimal(kept, self.bare, keep=needed[0])

@@ -49,11 +49,14 @@ def test_a_hang_is_an_error_and_is_not_waited_for_twice(tmp_path, monkeypatch):
     assert not sandbox.sessions
 
 
-def test_a_crash_of_inference_leaves_types_unknown(tmp_path, monkeypatch):
-    monkeypatch.setattr(hazards, "unsafe_nodes", lambda graph: set())
-    text = "g (float[1,1,4] x, float[1,1,2] w) => (float[?,?,?] y) { y = Conv<strides=[0]>(x, w) }"
-    assert not infer.dims(infer.infer(Graph(kit.model(text), tmp_path)).get("y"))
-    assert infer.spell(infer.infer(Graph(kit.model(DIVIDE), tmp_path))["y"]) == "int64[]"
+def test_inference_that_is_lost_leaves_types_unknown(tmp_path, monkeypatch):
+    graph = Graph(kit.model("g (float[2] x) => (float[2] y) { r = Relu(x)  y = Neg(r) }"), tmp_path)
+    sandbox.stop()
+    with monkeypatch.context() as patch:
+        (program := tmp_path / "crash.py").write_text("import os; os.abort()")
+        patch.setattr("onnxtrt_debug.graph.sandbox._PROGRAM", str(program))
+        assert "r" not in infer.infer(graph)
+    assert infer.spell(infer.infer(graph)["r"]) == "float[2]"
 
 
 def test_a_dropped_session_is_freed(tmp_path):

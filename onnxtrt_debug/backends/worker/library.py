@@ -5,56 +5,40 @@ from __future__ import annotations
 import ctypes
 import importlib
 import importlib.util
-import os
 import runpy
-import time
 from typing import Any
 
 from .device import find_gpu
+from .log import Log
 from .protocol import Message, Refusal
 
 BACKENDS = ("tensorrt", "tensorrt_rtx")  # in order of preference
 
 
+def installed() -> list[str]:
+    return [name for name in BACKENDS if importlib.util.find_spec(name)]
+
+
 class Library:
-    def __init__(self, name: str, plugins: list[str]) -> None:
+    def __init__(self, name: str, plugins: list[str], log: Log) -> None:
         self.name = name
-        self.errors: list[str] = []
-        self._last_warning = ""
+        self.errors = log.errors
         try:
             self.trt: Any = importlib.import_module(name)
         except Exception as error:
-            installed = [other for other in BACKENDS if importlib.util.find_spec(other)]
-            raise Refusal("unavailable", f"{name} cannot be imported: {error}" if name in installed else "") from error
-        self.logger = self._verbose_logger()  # TensorRT keeps the first logger for the life of the process
+            raise Refusal("unavailable", f"{name} cannot be imported: {error}") from error
+        self.logger = log.logger(self.trt)  # TensorRT keeps the first logger for the life of the process
         self.quiet_logger = self.trt.Logger(self.trt.Logger.WARNING)
         try:
             self.builder = self.trt.Builder(self.logger)
         except (TypeError, RuntimeError) as error:  # pybind11's way of saying that the factory gave nothing
-            said = self.errors[0] if self.errors else self._last_warning  # TensorRT 8 only warns
+            said = self.errors[0] if self.errors else log.last_warning  # TensorRT 8 only warns
             why = "it needs a working NVIDIA GPU and driver" + (f" ({said.partition('. ')[0]})" if said else "")
             raise Refusal("unavailable", f"{name} {self.trt.__version__} cannot start: {why}") from error
         self.has_strong_typing = hasattr(self.trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED")
         self.has_weak_typing = self._has_weak_typing()
         self.trt.init_libnvinfer_plugins(self.logger, "")
         self._plugins = [self._load_plugin(path) for path in plugins]
-
-    def _verbose_logger(self) -> Any:
-        trt, errors = self.trt, self.errors
-        letters = "FEWIV"  # by severity
-        clock = [0, ""]
-
-        def log(_: Any, severity: Any, message: str) -> None:
-            level, now = int(severity), int(time.time())
-            if now != clock[0]:
-                clock[:] = now, time.strftime("[%m/%d/%Y-%H:%M:%S] [TRT]")
-            if level <= 1:
-                errors.append(message)
-            elif level == 2:
-                self._last_warning = message
-            os.write(2, f"{clock[1]} [{letters[level]}] {message}\n".encode("utf-8", "replace"))
-
-        return type("Logger", (trt.ILogger,), {"log": log})()
 
     def _has_weak_typing(self) -> bool:
         """Asks a network, because TensorRT-RTX 1.4 has the precision flags and yet is always strongly typed."""

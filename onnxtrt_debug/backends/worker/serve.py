@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import threading
@@ -10,13 +11,14 @@ import time
 from . import protocol
 from .builder import Builder
 from .execute import Runner
-from .library import Library
+from .library import Library, installed
+from .log import Log
 from .protocol import Message, Refusal
 
 
 class Server:
-    def __init__(self, request: Message) -> None:
-        self.library = Library(request["backend"], request["plugins"])
+    def __init__(self, request: Message, log: Log) -> None:
+        self.library = Library(request["backend"], request["plugins"], log)
         self.builder = Builder(self.library)
         self.runner = Runner(self.library)
 
@@ -40,20 +42,27 @@ def serve() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     _forbid_core_dumps()
-    threading.Thread(target=_outlive_nobody, args=(os.getppid(),), daemon=True).start()
+    log = Log()
+    threading.Thread(target=_watch, args=(os.getppid(), log), daemon=True).start()
     server = None
     while True:
         try:
             request, blobs = protocol.receive(requests)
             _redirect(request["log"])
-            server = server or Server(request)
-            answer, blobs = server.answer(request, blobs)
+            log.in_batches = request.get("log_in_batches", False)
+            if request["op"] == "installed":
+                answer: Message = {"backends": installed()}
+            else:
+                server = server or Server(request, log)
+                answer, blobs = server.answer(request, blobs)
         except EOFError:
             os._exit(0)  # TensorRT's destructors can crash when they run in the interpreter's order
         except Refusal as refusal:
             answer, blobs = {"refused": refusal.kind, "message": str(refusal)}, []
         except Exception as error:
             answer, blobs = {"refused": "unavailable", "message": f"The TensorRT worker failed: {error!r}"}, []
+        with contextlib.suppress(OSError):  # a full disk is no crash of TensorRT's
+            log.flush()
         sys.stdout.flush()
         sys.stderr.flush()
         _redirect(os.devnull)
@@ -75,8 +84,10 @@ def _forbid_core_dumps() -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
-def _outlive_nobody(parent: int) -> None:
-    """Ends a worker that is stuck in TensorRT when its parent was killed outright."""
+def _watch(parent: int, log: Log) -> None:
+    """For a worker that is stuck in TensorRT: keeps its log up to date, and ends it if its parent was killed."""
     while os.getppid() == parent:
         time.sleep(0.5)
+        with contextlib.suppress(OSError):  # a full disk
+            log.flush()
     os._exit(1)
