@@ -13,6 +13,7 @@ from onnxtrt_debug.backends.worker.protocol import Message
 from onnxtrt_debug.backends.workers import Lost, Worker, Workers
 from onnxtrt_debug.errors import UnavailableError
 from onnxtrt_debug.graph.runtime import Values
+from onnxtrt_debug.graph.weights import Array
 
 _ONNX_NAMES = {"HALF": "FLOAT16", "BF16": "BFLOAT16", "FP8": "FLOAT8E4M3FN"}
 
@@ -25,6 +26,10 @@ class RunFailed(Exception):
 
 class OutsideProfile(Exception):
     """The inputs fit none of the engine's profiles."""
+
+
+class DoesNotFit(OutsideProfile):
+    """An input holds a value that the engine's type for it cannot, as where TensorRT 8 takes INT32 for INT64."""
 
 
 @dataclass
@@ -56,10 +61,7 @@ class Engines:
         with self.workers.borrowed(self.without_tf32) as worker:
             tensors = self._load(worker, engine)["tensors"]
             inputs = [tensor for tensor in tensors if tensor["input"]]
-            with np.errstate(over="ignore"):
-                arrays = {
-                    t["name"]: np.asarray(feeds[t["name"]]).astype(_dtype(t["dtype"]), copy=False) for t in inputs
-                }
+            arrays = {t["name"]: as_input(t["name"], feeds[t["name"]], t["dtype"]) for t in inputs}
             request = {
                 "op": "run",
                 "engine": str(engine),
@@ -94,6 +96,16 @@ class Engines:
                 Verdict("run", "rejected", [Complaint(**error) for error in answer["errors"]], log=str(log))
             )
         return answer, results
+
+
+def as_input(name: str, value: Any, engine_type: str) -> Array:
+    """A value in the type that the engine takes. Floats are rounded; integers must be kept exactly."""
+    given = np.asarray(value)
+    with np.errstate(all="ignore"):
+        array = given.astype(_dtype(engine_type), copy=False)
+    if array is not given and array.dtype.kind in "iub" and (lost := given[array != given]).size:
+        raise DoesNotFit(f"'{name}' holds {lost[0]}, and the engine takes it as {engine_type}")
+    return array
 
 
 def _dtype(name: str) -> np.dtype[Any]:

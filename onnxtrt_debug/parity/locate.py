@@ -11,10 +11,11 @@ from onnxtrt_debug.graph import infer, ops
 from onnxtrt_debug.graph.cut import Piece, cut
 from onnxtrt_debug.parity.compare import precision_of
 from onnxtrt_debug.parity.oracle import ParityOracle
+from onnxtrt_debug.parity.subject import CannotMix
 from onnxtrt_debug.search import reduce
 from onnxtrt_debug.search.blind import BlindSearch
 from onnxtrt_debug.search.fault import Fault, Reproducer
-from onnxtrt_debug.search.identity import identity
+from onnxtrt_debug.search.identity import cause_of, identity
 from onnxtrt_debug.search.partition import Part, Split
 
 _LARGEST_HALF = float(np.finfo(np.float16).max)
@@ -29,10 +30,14 @@ def locate(oracle: ParityOracle, part: Part, verdict: Verdict, tell: Tell) -> li
     graph, edges = oracle.truth.graph, oracle.truth.edges
     nodes = [n for n in part.piece.nodes if graph.ops[n] != "Constant"]
     low = precision_of(part.piece.model, oracle.subject.precision) in ("fp16", "bf16") and verdict.failure == "mismatch"
-    exact = _keeping(oracle, nodes) if low else oracle
+    exact = keeping(oracle, nodes) if low else oracle
     split = Split(graph, edges, dict.fromkeys(graph.random, "random"))
     search = BlindSearch(split, exact, lambda fault: tell(fault, exact))
-    search.run(nodes)
+    try:
+        search.run(nodes)
+    except CannotMix:
+        tell(_unmixed(oracle, part.piece, verdict, cause_of(verdict)), oracle)
+        return None
     if not low or any(not fault.nodes for fault in search.faults.values()):
         return None
     # What remains is right in float32, so the precision is to blame if it is still wrong.
@@ -44,8 +49,21 @@ def locate(oracle: ParityOracle, part: Part, verdict: Verdict, tell: Tell) -> li
     )
     if not rest or (verdict := ask(oracle, piece)).failure != "mismatch":
         return None
-    kept = _blame_precision(oracle, split, piece, rest, verdict, tell)
+    try:
+        kept = _blame_precision(oracle, split, piece, rest, verdict, tell)
+    except CannotMix:
+        tell(_unmixed(oracle, piece, verdict, "precision-loss"), oracle)
+        return None
     return None if search.faults else kept
+
+
+def _unmixed(oracle: ParityOracle, piece: Piece, verdict: Verdict, cause: str) -> Fault:
+    note = (
+        "This TensorRT may compute any node in float16 once one is, so no node is blamed. "
+        "TensorRT 10 or later can hold nodes in float32, and so find them."
+    )
+    reproducer = Reproducer(piece, oracle.judged(piece), verdict, minimal=False)
+    return Fault(identity(oracle.truth.graph, verdict), cause, verdict.message, reproducer, notes=[note])
 
 
 def _remainder(oracle: ParityOracle, piece: Piece, part: Part) -> Piece:
@@ -56,7 +74,8 @@ def _remainder(oracle: ParityOracle, piece: Piece, part: Part) -> Piece:
     return cut(truth.graph, piece.nodes, outputs, truth.edges.input_type, truth.edges.output_type)
 
 
-def _keeping(oracle: ParityOracle, nodes: list[int]) -> ParityOracle:
+def keeping(oracle: ParityOracle, nodes: list[int]) -> ParityOracle:
+    """The same oracle, with these nodes in float32."""
     tensors = frozenset(name for n in nodes for name in oracle.truth.graph.makes[n])
     return replace(oracle, subject=oracle.subject.in_float32(tensors), outcomes={})
 
@@ -110,7 +129,7 @@ def _fewest_in_float32(
     def cures(subsets: list[list[int]]) -> list[bool]:
         for subset in map(frozenset, subsets):
             if subset not in tried:
-                tried[subset] = ask(_keeping(oracle, list(subset)), piece).passed
+                tried[subset] = ask(keeping(oracle, list(subset)), piece).passed
         return [tried[frozenset(subset)] for subset in subsets]
 
     if cures([overflowing])[0]:

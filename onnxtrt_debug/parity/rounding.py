@@ -50,17 +50,22 @@ def explains(
     got: Values,
     names: list[str],
     tolerance: Tolerance,
-    in_products: bool,
+    in_products: float,
 ) -> bool:
-    """Whether rounding explains how these outputs differ. `model` is in float32, and `truth` holds its inputs too."""
+    """Whether rounding explains how these outputs differ. `model` is in float32, and `truth` holds its inputs too.
+
+    Steps get the tolerance's noise, and products noise of the size `in_products`. Raises CannotRun if that cannot be told.
+    """
     noisy = _with_noise(Graph(model, folder), tolerance.noise, in_products) if tolerance.noise else None
     if noisy is None:
         return False
-    try:
-        session = Session(noisy, folder)
-        draws = [session.run(truth) for _ in range(_DRAWS)]
-    except CannotRun:
-        return False
+    session, draws = Session(noisy, folder), []
+    for left in reversed(range(_DRAWS)):
+        try:
+            draws.append(session.run(truth))
+        except CannotRun:  # noise can push an index out of its range
+            if not left and not draws:
+                raise
     return all(_within(got[name], truth[name], [draw[name] for draw in draws], tolerance) for name in names)
 
 
@@ -85,11 +90,12 @@ def _within(got: object, want: object, draws: list[object], tolerance: Tolerance
     return same_oddities and distance(got) <= _MARGIN * max(filter(np.isfinite, map(distance, alike)), default=0.0)
 
 
-def _with_noise(graph: Graph, size: float, in_products: bool) -> ModelProto | None:
+def _with_noise(graph: Graph, in_steps: float, in_products: float) -> ModelProto | None:
     types = infer.infer(graph)
-    spots = set(step_inputs(graph, types))
+    spots = dict.fromkeys(step_inputs(graph, types), in_steps)
     products = (n for n, op in enumerate(graph.ops) if in_products and op in ops.DEVICE_ONLY and graph.reads[n])
-    spots |= {(n, 0) for n in products if infer.elem(types.get(graph.nodes[n].input[0])) == TensorProto.FLOAT}
+    floats = (n for n in products if infer.elem(types.get(graph.nodes[n].input[0])) == TensorProto.FLOAT)
+    spots = {(n, 0): in_products for n in floats} | spots
     if not spots:
         return None
     nodes: list[NodeProto] = []
@@ -98,18 +104,19 @@ def _with_noise(graph: Graph, size: float, in_products: bool) -> ModelProto | No
         nodes.append(helper.make_node(op, inputs, [graph.fresh_name(f"noise{len(nodes)}")], **attributes))  # type: ignore[arg-type]
         return str(nodes[-1].output[0])
 
+    def number(value: float) -> str:
+        return add("Constant", value=numpy_helper.from_array(np.array(value, np.float32)))
+
     for n, source in enumerate(graph.nodes):
         node = NodeProto()
         node.CopyFrom(source)
         for i in (i for i in (0, 1) if (n, i) in spots):
-            x = node.input[i]
+            x, size = node.input[i], spots[n, i]
             # A sum's error follows the size of its terms, not its own; but an exact zero stays one, unless it is a tie.
-            magnitude = add(
-                "Min", add("Abs", x), add("Constant", value=numpy_helper.from_array(np.array(1e4, np.float32)))
-            )
+            magnitude = add("Min", add("Abs", x), number(1e4))
             typical = add("ReduceMean", magnitude, keepdims=0)
             if graph.ops[n] not in _TIES:
-                typical = add("Mul", typical, add("Sign", magnitude))
+                typical = add("Mul", typical, add("Cast", add("Greater", magnitude, number(0)), to=TensorProto.FLOAT))
             scale = add("Add", magnitude, typical) if graph.ops[n] not in ops.DEVICE_ONLY else magnitude
             node.input[i] = add("Add", x, add("Mul", scale, add("RandomUniformLike", x, low=-size, high=size)))
         nodes.append(node)
@@ -117,4 +124,7 @@ def _with_noise(graph: Graph, size: float, in_products: bool) -> ModelProto | No
     model.CopyFrom(graph.model)
     del model.graph.node[:]
     model.graph.node.extend(nodes)
+    for opset in model.opset_import:
+        if opset.domain in ("", "ai.onnx") and opset.version == 7:
+            opset.version = 8  # the first in which Min broadcasts; no op changed its meaning
     return model

@@ -26,7 +26,7 @@ class Truth:
             except CannotRun as error:
                 self.refused.append(str(error))
         if not self.samples:
-            raise CannotRun(self.refused[0])
+            raise CannotRun(next(iter(self.refused), "there is no sample"))
 
     def _session(self, names: Iterable[str]) -> Session:
         graph = self.graph

@@ -7,7 +7,7 @@ from onnxtrt_debug.backends.oracle import OutOfTime
 from onnxtrt_debug.backends.settings import Config
 from onnxtrt_debug.errors import InputError
 from onnxtrt_debug.options import Options
-from onnxtrt_debug.pipeline.building import build_all, record
+from onnxtrt_debug.pipeline.engines import build_all, record
 from onnxtrt_debug.pipeline.findings import Findings
 from onnxtrt_debug.pipeline.folder import SCRATCH, default_folder
 from onnxtrt_debug.pipeline.job import Job, Listener, new_workers, reporting, running

@@ -1,30 +1,23 @@
-"""The build stage: finds what the builder refuses, and builds each segment's engine."""
+"""The build stage: finds what the builder refuses, and cuts until every segment builds."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 from onnxtrt_debug import causes
-from onnxtrt_debug.backends.engines import RunFailed
-from onnxtrt_debug.backends.oracle import Verdict, ask, in_parallel
+from onnxtrt_debug.backends.oracle import ask
 from onnxtrt_debug.backends.settings import Settings
 from onnxtrt_debug.backends.tensorrt import TensorRT
-from onnxtrt_debug.graph import walk, weights
-from onnxtrt_debug.graph.cut import Piece
-from onnxtrt_debug.graph.edges import Edges
-from onnxtrt_debug.graph.ranges import Range, Ranges, data_dependent_axes
+from onnxtrt_debug.graph import walk
+from onnxtrt_debug.pipeline.engines import build_all, record, with_ranges
 from onnxtrt_debug.pipeline.findings import Findings
 from onnxtrt_debug.pipeline.job import Job
 from onnxtrt_debug.pipeline.segments import CUT_MADE, UNJUDGED, parsed_parts, write_segments
-from onnxtrt_debug.pipeline.sharing import divider
-from onnxtrt_debug.report import ENDS, Build, Notice, Segment
+from onnxtrt_debug.report import ENDS, Notice
 from onnxtrt_debug.search.blind import BlindSearch
-from onnxtrt_debug.search.fault import Fault, Reproducer
-from onnxtrt_debug.search.identity import cause_of, identity
+from onnxtrt_debug.search.fault import Fault
 from onnxtrt_debug.search.inner import build_faults_inside
 from onnxtrt_debug.search.partition import Part, Split
-from onnxtrt_debug.text import count
 
 _ABOUT_SIZES = frozenset({"shape-mismatch", "profile-invalid", "profile-missing"})
 _WHATEVER_THE_INPUTS = re.compile(
@@ -34,7 +27,6 @@ _MALFORMED_PROFILE = re.compile(
     r"profile \d+ (has|provides) |tensor .* and profile \d|no optimization profile|missing \w+ in profile"
 )
 _DOUBTS = ("unjudged", "profile-missing", "profile-invalid")
-_HEADROOM = 4  # how far an engine's profile reaches beyond the data-dependent sizes that were seen
 
 
 def search_and_build(job: Job, split: Split, findings: Findings) -> list[Part]:
@@ -125,107 +117,5 @@ def _excuse(job: Job, split: Split, builder: TensorRT, fault: Fault, group: list
     return False
 
 
-def _with_ranges(builder: TensorRT, change: Callable[[str, Range], Range]) -> TensorRT:
-    def ranges_of(piece: Piece) -> list[dict[str, Ranges]]:
-        assert builder.ranges_of
-        return [
-            {
-                name: Ranges(r.shape and change(name, r.shape), r.values and change(name, r.values))
-                for name, r in profile.items()
-            }
-            for profile in builder.ranges_of(piece)
-        ]
-
-    return replace(builder, ranges_of=ranges_of)
-
-
 def _pinned(builder: TensorRT, end: str) -> TensorRT:
-    return _with_ranges(builder, lambda name, ends: dict.fromkeys(ENDS, ends[end]))
-
-
-def _widened(builder: TensorRT, edges: Edges, from_zero: bool) -> TensorRT:
-    """With room for other data than the samples, in the sizes that depend on data."""
-
-    def widen(name: str, ends: Range) -> Range:
-        free = data_dependent_axes(edges, name, len(ends["opt"]))
-        free = [i for i in free if from_zero or ends["min"][i] != ends["max"][i]]
-        low = [0 if from_zero and i in free else size for i, size in enumerate(ends["min"])]
-        high = [_HEADROOM * max(size, 16) if i in free else size for i, size in enumerate(ends["max"])]
-        return {"min": low, "opt": ends["opt"], "max": high}
-
-    return _with_ranges(builder, widen)
-
-
-def build_all(job: Job, chosen: Sequence[tuple[Part, Segment, Settings]]) -> list[Verdict]:
-    job.say(f"building {count(len(chosen), 'engine')}")
-    edges = job.loaded.edges
-    attempts = []
-    for part, _, settings in chosen:
-        builder = job.builder(settings, keep_engines=True)
-        roomy = any(name in edges.data_dependent for name in part.piece.inputs)
-        builders = [_widened(builder, edges, True), _widened(builder, edges, False)] if roomy else []
-        attempts.append([each.prepare(part.piece) for each in (*builders, builder)])
-
-    def first_that_builds(probes: list[Callable[[bool], Verdict]]) -> Verdict:
-        for probe in probes:
-            if (verdict := probe(False)).passed:
-                break
-        return verdict
-
-    if divide := divider.get():
-        sizes = [segment.nodes for _, segment, _ in chosen]
-        divide(sizes, lambda share: in_parallel(first_that_builds, [attempts[i] for i in share], job.workers.jobs))
-    return in_parallel(first_that_builds, attempts, job.workers.jobs)
-
-
-def record(
-    job: Job, part: Part, segment: Segment, settings: Settings, verdict: Verdict, findings: Findings | None
-) -> None:
-    """Puts a segment's engine in the folder, or reports that it has none."""
-    graph, features = job.loaded.graph, job.workers.features
-    model = job.builder(settings).judged(part.piece)
-    stem = f"engines/{segment.name}"
-    for suffix in ("engine", "onnx", "layers.json"):
-        job.folder.file(f"{stem}.{suffix}").unlink(missing_ok=True)
-    segment.engine = segment.build = segment.parity = None
-    segment.profile = verdict.profile
-    if verdict.engine is None:
-        if findings:
-            note = (
-                f"Segment {segment.name} does not build."
-                + " Run bisect with the same options to find the nodes." * (job.report.command == "build")
-            )
-            reproducer = Reproducer(part.piece, model, verdict, minimal=False)
-            findings.add(
-                Fault(identity(graph, verdict), cause_of(verdict), verdict.message, reproducer, notes=[note]),
-                settings,
-                segment=segment.name,
-            )
-        return
-    source = segment.path
-    if model is not part.piece.model:  # what trtexec must be given for the same engine
-        weights.save(model, graph.folder, job.folder.file(source := f"{stem}.onnx"))
-    segment.engine = job.keep(verdict.engine, f"{stem}.engine")
-    segment.build = Build(
-        options=settings.recorded(),
-        seconds=round(verdict.seconds, 3),
-        size=Path(verdict.engine).stat().st_size,
-        cached=verdict.cached,
-        log=job.keep(verdict.log, f"logs/{segment.name}.build.log"),
-        layers=job.folder.write(f"{stem}.layers.json", _layers(job, settings, verdict).encode()),
-        command=replace(settings, by_casting=settings.casts(features)).command(
-            bool(features.targets), source, segment.engine, verdict.profiles, job.workers.plugins, verdict.typing
-        ),
-        more_profiles=verdict.profiles[1:],
-    )
-
-
-def _layers(job: Job, settings: Settings, verdict: Verdict) -> str:
-    """The engine's own account of its layers where it can be loaded; otherwise the network's."""
-    assert verdict.engine is not None
-    if job.engines.why_not is None:
-        try:
-            return str(job.runner(settings).describe(Path(verdict.engine))["layers"])
-        except RunFailed:  # built for another GPU
-            pass
-    return verdict.layers
+    return with_ranges(builder, lambda name, ends: dict.fromkeys(ENDS, ends[end]))

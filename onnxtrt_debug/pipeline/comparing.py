@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
+
+import numpy as np
 
 from onnxtrt_debug.backends.engines import Engines, OutsideProfile, RunFailed
 from onnxtrt_debug.backends.settings import Settings
@@ -12,10 +15,12 @@ from onnxtrt_debug.graph.index import Graph
 from onnxtrt_debug.graph.runtime import CannotRun, Values
 from onnxtrt_debug.parity import rounding
 from onnxtrt_debug.parity.compare import TOLERANCES, differences, in_words, precision_of, summed_up
-from onnxtrt_debug.parity.locate import locate
-from onnxtrt_debug.parity.oracle import BuiltEngine, Outcome, ParityOracle
+from onnxtrt_debug.parity.locate import keeping, locate
+from onnxtrt_debug.parity.oracle import Outcome, ParityOracle
+from onnxtrt_debug.parity.subject import BuiltEngine, CannotMix, Run
 from onnxtrt_debug.parity.truth import Truth, in_float32
 from onnxtrt_debug.pipeline.chain import Step, run_steps
+from onnxtrt_debug.pipeline.engines import Entry
 from onnxtrt_debug.pipeline.findings import Findings
 from onnxtrt_debug.pipeline.job import Job
 from onnxtrt_debug.report import MixedModel, Notice, Segment
@@ -25,8 +30,9 @@ from onnxtrt_debug.search.identity import cause_of, identity
 from onnxtrt_debug.search.partition import Part
 
 _TIMED_RUNS = 10
-
-Entry = tuple[Part, Segment, Settings]
+_MIXED = "mixed.onnx"
+_DOUBTS = ("not-compared", "chain-differs")
+_WARNINGS = (*_DOUBTS, "outside-profile", "no-values-compared")
 
 
 def compare_all(
@@ -38,8 +44,7 @@ def compare_all(
 ) -> None:
     """Runs the stage and marks its result. Engines can run here."""
     report = job.report
-    report.mark("run", "incomplete")
-    report.chain = report.mixed = None
+    _start_afresh(job)
     try:
         truth = Truth(graph, job.loaded.edges, job.loaded.sampler.samples(job.options.samples))
     except CannotRun as error:
@@ -47,24 +52,43 @@ def compare_all(
         return
     if truth.refused:
         report.warn("onnxruntime-refuses", f"onnxruntime cannot run the model on every sample: {truth.refused[0]}")
-    float32: list[int] = []
-    cured = True
-    for part, segment, settings in entries:
-        if not chosen(segment):
-            continue
-        job.say(f"running {segment.name}")
-        if segment.engine:
-            kept = _compare_one(job, truth, part, segment, settings, findings)
-            float32 += kept or ()
-            cured &= kept is not None
-        elif part.tensorrt:
-            job.doubts = True
-    if float32 and cured:
-        _write_mixed(job, truth, entries, float32)
+    inside = [entry for entry in entries if entry[0].tensorrt]
+    kept = [_compare_engine(job, truth, entry, findings) for entry in inside if chosen(entry[1])]
+    if None not in kept and (float32 := [n for nodes in kept for n in nodes or ()]):
+        _write_mixed(job, truth, inside, float32)
     failed = any(finding.stage == "run" for finding in report.findings)
-    if all(chosen(segment) and segment.target != "none" for _, segment, _ in entries):
-        _compare_chain(job, truth, entries, failed)
-    report.mark("run", "failed" if failed else "incomplete" if report.chain and not report.chain.passed else "passed")
+    whole = len(kept) == len(inside)
+    if whole and all(s.engine or s.target == "onnxruntime" for _, s, _ in entries):
+        try:
+            _compare_chain(job, truth, entries, failed)
+        except (RunFailed, CannotRun) as error:
+            if not failed:
+                job.doubt("chain-differs", f"The chain could not be checked to its end: {error}")
+    unsure = any(advice.id in _DOUBTS for advice in report.warnings)
+    status = "failed" if failed else "incomplete" if unsure else "passed"
+    report.mark("run", status, None if whole else "only some segments were run")
+
+
+def _start_afresh(job: Job) -> None:
+    report = job.report
+    report.mark("run", "incomplete")
+    report.warnings = [advice for advice in report.warnings if advice.id not in _WARNINGS]
+    for name in (_MIXED, f"{_MIXED}.data") if report.mixed else ():
+        job.folder.file(name).unlink(missing_ok=True)
+    report.chain = report.mixed = None
+
+
+def _not_compared(job: Job, segment: Segment, *reasons: str) -> None:
+    if reasons:
+        notices = [Notice(f"{segment.name}: {why}") for why in dict.fromkeys(reasons)]
+        job.doubt("not-compared", "Some results could not be checked, and count as neither right nor wrong.", *notices)
+
+
+def _outside_profile(job: Job, segment: Segment, *reasons: str) -> None:
+    if reasons:
+        notices = [Notice(f"{segment.name}: {why}") for why in dict.fromkeys(reasons)]
+        message = "Some samples lie outside an engine's profile, and were not run on it."
+        job.report.warn("outside-profile", message, *notices)
 
 
 def _oracle(job: Job, truth: Truth, settings: Settings) -> ParityOracle:
@@ -72,49 +96,116 @@ def _oracle(job: Job, truth: Truth, settings: Settings) -> ParityOracle:
     return ParityOracle(truth, subject, job.options.rtol, job.options.atol)
 
 
-def _compare_one(
-    job: Job, truth: Truth, part: Part, segment: Segment, settings: Settings, findings: Findings
+def _compare_engine(job: Job, truth: Truth, entry: Entry, findings: Findings) -> list[int] | None:
+    _, segment, settings = entry
+    segment.parity = None
+    if not segment.engine:
+        _not_compared(job, segment, "it has no engine")
+        return None
+    job.say(f"running {segment.name}")
+    engines, engine = job.runner(settings), job.folder.file(segment.engine)
+    try:
+        if settings.compute_capability:
+            engines.describe(engine)
+    except RunFailed:
+        _not_compared(job, segment, "it was built for another compute capability, and does not load on this GPU")
+        return None
+    return compare_segment(
+        job,
+        _oracle(job, truth, settings),
+        entry,
+        findings,
+        lambda feeds: engines.run(engine, feeds)[0],
+        lambda samples: _latency(engines, engine, samples),
+    )
+
+
+def compare_segment(
+    job: Job,
+    oracle: ParityOracle,
+    entry: Entry,
+    findings: Findings,
+    run: Run,
+    latency: Callable[[list[Values]], float | None],
 ) -> list[int] | None:
-    """The nodes to keep in float32 for the segment to match; None if that is not enough."""
-    assert segment.engine is not None
-    graph, piece, engine = truth.graph, part.piece, job.folder.file(segment.engine)
-    oracle = _oracle(job, truth, settings)
-    samples = truth.of([*piece.inputs, *piece.outputs])
-    outcome = oracle.compare(piece, lambda feeds: job.runner(settings).run(engine, feeds)[0], samples)
-    if outcome.outside:
-        notices = [Notice(f"{segment.name}: {why}") for why in outcome.outside]
-        job.report.warn(
-            "outside-profile", "Some samples lie outside an engine's profile, and were not run on it.", *notices
-        )
-    assert outcome.parity is not None
-    segment.parity = outcome.parity
-    if outcome.verdict.passed and not outcome.parity.samples:
-        job.doubt("not-compared", "No sample fits the profile of some engines.", Notice(segment.name))
-    if outcome.verdict.failure in (None, "mismatch"):
-        segment.parity.latency_ms = _latency(job.runner(settings), engine, samples)
-    if outcome.verdict.passed and (drawn := graph.random.intersection(piece.nodes)):
-        # Random nodes differ by nature; the others are judged on the values that the reference drew.
-        rest = {n for n in piece.nodes if n not in drawn and graph.ops[n] != "Constant"}
-        outcome = oracle.compare(Cutter(graph, truth.edges, drawn).piece(rest)) if rest else outcome
-        if outcome.verdict.stage != "run":
-            job.doubt(
-                "not-compared", "Some engines have random nodes and do not build without them.", Notice(segment.name)
-            )
-            return []
-        segment.parity.passed = outcome.verdict.passed
-    if outcome.verdict.passed:
-        return []
+    """Reports how `run` does. Returns the nodes to keep in float32 for it to match; None if that is not enough."""
+    part, segment, _ = entry
+    try:
+        samples = oracle.truth.of([*part.piece.inputs, *part.piece.outputs])
+        outcome = oracle.compare(part.piece, run, samples)
+        segment.parity = outcome.parity
+        _outside_profile(job, segment, *outcome.outside)
+        if outcome.verdict.failure in (None, "mismatch"):
+            segment.parity.latency_ms = latency(samples)
+        if outcome.verdict.passed:
+            _note_blanks(job, part, segment, samples)
+            outcome = _without_random_nodes(oracle, part) or outcome
+            segment.parity.passed &= outcome.parity.passed
+        return [] if outcome.verdict.passed else _find_faults(job, oracle, entry, outcome, findings)
+    except CannotRun as error:
+        oracle.doubts.append(f"onnxruntime does not give the true values inside it: {error}")
+        return None
+    finally:
+        _not_compared(job, segment, *oracle.doubts)
+
+
+def _note_blanks(job: Job, part: Part, segment: Segment, samples: list[Values]) -> None:
+    def is_blank(value: object) -> bool:
+        return isinstance(value, np.ndarray) and bool((value != value).all())  # empty, or all NaN
+
+    if blank := [name for name in part.piece.outputs if all(is_blank(sample[name]) for sample in samples)]:
+        message = "Some outputs are empty or NaN on every sample, so a match says little. Give real --inputs."
+        job.report.warn("no-values-compared", message, *(Notice(f"{segment.name}: '{name}'") for name in blank))
+
+
+def _without_random_nodes(oracle: ParityOracle, part: Part) -> Outcome | None:
+    """Random nodes differ by nature; the others are judged on the values that the reference drew."""
+    graph = oracle.truth.graph
+    drawn = graph.random.intersection(part.piece.nodes)
+    rest = {n for n in part.piece.nodes if n not in drawn and graph.ops[n] != "Constant"}
+    if not drawn or not rest:
+        return None
+    outcome = oracle.compare(Cutter(graph, oracle.truth.edges, drawn).piece(rest))
+    if outcome.verdict.stage == "run":
+        return outcome
+    oracle.doubts.append("it has random nodes, and does not build without them")
+    return None
+
+
+def _find_faults(
+    job: Job, oracle: ParityOracle, entry: Entry, outcome: Outcome, findings: Findings
+) -> list[int] | None:
+    part, segment, settings = entry
     job.say(f"looking for what is wrong in {segment.name}")
     before = len(job.report.findings)
 
     def tell(fault: Fault, by: ParityOracle) -> None:
         if fault.identity.stage == "run":
-            findings.add(fault, settings, by.outcome(fault.reproducer.piece).sample)
+            sample = by.outcome(fault.reproducer.piece).sample
+            findings.add(fault, settings, sample, None if fault.nodes else segment.name)
+        else:
+            oracle.doubts.append(f"the search left out nodes that do not build when cut out: {fault.message}")
 
-    kept = locate(oracle, part, outcome.verdict, tell)
+    try:
+        kept = locate(oracle, part, outcome.verdict, tell)
+    except CannotRun as error:
+        oracle.doubts.append(f"the search stopped, as onnxruntime does not give the true values at a cut: {error}")
+        kept = None
     if len(job.report.findings) == before:
-        _unplaced(job, part, segment, outcome, findings)
+        findings.add(_unplaced(oracle, part, segment, outcome), sample=outcome.sample, segment=segment.name)
     return kept
+
+
+def _unplaced(oracle: ParityOracle, part: Part, segment: Segment, outcome: Outcome) -> Fault:
+    verdict = outcome.verdict
+    why = (
+        "and the search for the nodes could not be finished."
+        if oracle.doubts
+        else "but one built afresh does not. Give the options that it was built with."
+    )
+    reproducer = Reproducer(part.piece, part.piece.model, verdict, minimal=False)
+    note = f"The engine of {segment.name} fails, {why}"
+    return Fault(identity(oracle.truth.graph, verdict), cause_of(verdict), verdict.message, reproducer, notes=[note])
 
 
 def _latency(engines: Engines, engine: Path, samples: list[Values]) -> float | None:
@@ -126,29 +217,22 @@ def _latency(engines: Engines, engine: Path, samples: list[Values]) -> float | N
     return None
 
 
-def _unplaced(job: Job, part: Part, segment: Segment, outcome: Outcome, findings: Findings) -> None:
-    verdict = outcome.verdict
-    note = (
-        f"The engine of {segment.name} fails, but one built afresh does not. Give the options that it was built with."
-    )
-    reproducer = Reproducer(part.piece, part.piece.model, verdict, minimal=False)
-    fault = Fault(identity(job.loaded.graph, verdict), cause_of(verdict), verdict.message, reproducer, notes=[note])
-    findings.add(fault, sample=outcome.sample, segment=segment.name)
-
-
 def _write_mixed(job: Job, truth: Truth, entries: Sequence[Entry], nodes: list[int]) -> None:
+    """Writes the model with these nodes in float32, if every segment of it is seen to match."""
     graph, edges = truth.graph, truth.edges
-    tensors = frozenset(name for n in nodes for name in graph.makes[n])
     results = []
-    for part, _, settings in (entry for entry in entries if entry[1].engine):
-        oracle = _oracle(job, truth, settings)
-        oracle.subject = oracle.subject.in_float32(tensors)
-        results.append(oracle.compare(part.piece).parity)
-    if all(result and result.passed for result in results):
-        whole = cut(graph, graph.live, graph.outputs, edges.input_type, edges.output_type, unused=graph.inputs)
-        weights.save(oracle.judged(whole), graph.folder, job.folder.file("mixed.onnx"))
-        parity = replace(summed_up([result.outputs for result in results if result]), samples=len(truth.samples))
-        job.report.mixed = MixedModel("mixed.onnx", [graph.describe(n) for n in sorted(nodes)], parity)
+    for part, _, settings in entries:
+        oracle = keeping(_oracle(job, truth, settings), nodes)
+        try:
+            results.append(oracle.compare(part.piece).parity)
+        except (CannotMix, CannotRun):
+            return
+        if oracle.doubts or not results[-1].passed:
+            return
+    whole = cut(graph, graph.live, graph.outputs, edges.input_type, edges.output_type, unused=graph.inputs)
+    weights.save(oracle.judged(whole), graph.folder, job.folder.file(_MIXED))
+    parity = replace(summed_up([result.outputs for result in results]), samples=len(truth.samples))
+    job.report.mixed = MixedModel(_MIXED, [graph.describe(n) for n in sorted(nodes)], parity)
 
 
 def _compare_chain(job: Job, truth: Truth, entries: Sequence[Entry], explained: bool) -> None:
@@ -168,31 +252,30 @@ def _compare_chain(job: Job, truth: Truth, entries: Sequence[Entry], explained: 
     )
     tolerance = TOLERANCES[precision].overridden(job.options.rtol, job.options.atol)
     random = graph.random_tensors(graph.live)
+    whole = cache(lambda: in_float32(cut(graph, graph.live, graph.outputs, truth.edges.input_type).model, graph))
     found = []
+    bypassed: list[list[str]] = [[] for _ in steps]
     for sample, true in zip(truth.samples, truth.of(graph.outputs), strict=True):
-        try:
-            got = run_steps(steps, engines, graph.folder, sample)
-        except (RunFailed, CannotRun) as error:
-            if not explained:
-                job.doubt("chain-differs", f"The chain does not run to its end: {error}")
-            return
+        got = run_steps(steps, engines, graph.folder, sample)
+        for step, reasons in zip(steps, bypassed, strict=True):
+            reasons += filter(None, [step.fell_back])
         found.append(differences(got, true, graph.outputs, tolerance))
         off = [d for d in found[-1] if d.status == "mismatch"]
         fixed = [d.output for d in off if d.output not in random]
-        model = (
-            in_float32(cut(graph, graph.live, graph.outputs, truth.edges.input_type).model, graph) if fixed else None
-        )
         rounded = (
-            model is not None
+            fixed
             and not explained
-            and rounding.explains(model, graph.folder, true, got, fixed, tolerance, True)
+            and rounding.explains(whole(), graph.folder, true, got, fixed, tolerance, tolerance.noise)
         )
         for difference in off:
             difference.status = "random" if difference.output in random else "rounding" if rounded else "mismatch"
-    for step, (part, segment, _) in zip(steps, entries, strict=True):
+    for step, reasons, (part, segment, _) in zip(steps, bypassed, entries, strict=True):
+        _outside_profile(job, segment, *reasons)
+        if len(reasons) == len(found) and not explained:
+            _not_compared(job, segment, "in the chain, no sample fits the engine")
         if not part.tensorrt:
             segment.parity = replace(summed_up([]), latency_ms=round(step.fastest_ms, 4))
     report.chain = summed_up(found, round(sum(s.parity.latency_ms or 0 for _, s, _ in entries if s.parity), 4))
     if not report.chain.passed and not explained:
         notices = [Notice(in_words(d)) for d in report.chain.outputs if d.status == "mismatch"]
-        job.doubt("chain-differs", "Each engine matches, but their small errors add up beyond the tolerance.", *notices)
+        job.doubt("chain-differs", "No engine alone is at fault, but the chain is beyond the tolerance.", *notices)

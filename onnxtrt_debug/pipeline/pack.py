@@ -30,7 +30,8 @@ from onnxtrt_debug.graph.runtime import CannotRun, Values
 from onnxtrt_debug.graph.samples import Sampler
 from onnxtrt_debug.graph.saved_inputs import read_inputs
 from onnxtrt_debug.options import Options
-from onnxtrt_debug.parity.oracle import BuiltEngine, ParityOracle
+from onnxtrt_debug.parity.oracle import ParityOracle
+from onnxtrt_debug.parity.subject import BuiltEngine
 from onnxtrt_debug.parity.truth import Truth
 from onnxtrt_debug.pipeline.folder import inside
 from onnxtrt_debug.pipeline.job import new_workers
@@ -157,7 +158,7 @@ def _judge(
         raise UnavailableError(engines.why_not)
     types = infer.infer(graph)
     truth = Truth(graph, Edges(graph, types, Sampler(graph, types, {}, samples)), samples)
-    return ask(ParityOracle(truth, BuiltEngine(builder, engines)), piece)
+    return ask(ParityOracle(truth, BuiltEngine(builder, engines), options.rtol, options.atol), piece)
 
 
 def _readme(report: Report, finding: Finding, settings: Settings, result: PackResult) -> str:

@@ -12,8 +12,8 @@ from onnxtrt_debug.graph.samples import Sampler
 from onnxtrt_debug.options import Options
 from onnxtrt_debug.pipeline.bisect import run_bisect
 from onnxtrt_debug.pipeline.build import as_one_segment
-from onnxtrt_debug.pipeline.building import build_all, record
 from onnxtrt_debug.pipeline.comparing import compare_all
+from onnxtrt_debug.pipeline.engines import build_all, record
 from onnxtrt_debug.pipeline.findings import Findings
 from onnxtrt_debug.pipeline.folder import SCRATCH, default_folder
 from onnxtrt_debug.pipeline.job import Job, Listener, new_workers, reporting, running

@@ -1,62 +1,22 @@
 """The locating logic, with onnxruntime running a model that has planted errors in place of an engine."""
 
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onnxtrt_debug.graph import precision
 from onnxtrt_debug.graph.edges import Edges
 from onnxtrt_debug.graph.index import Graph
 from onnxtrt_debug.graph.infer import infer
-from onnxtrt_debug.graph.runtime import Session
 from onnxtrt_debug.graph.samples import Sampler
 from onnxtrt_debug.parity.locate import locate
 from onnxtrt_debug.parity.oracle import ParityOracle
 from onnxtrt_debug.parity.truth import Truth
 from onnxtrt_debug.search.partition import Split
 from tests import kit
-
-
-@dataclass(frozen=True)
-class Planted:
-    """Runs the nodes one by one, so that each result is really stored in its type, and spoils the chosen ones."""
-
-    errors: dict = field(default_factory=dict)  # node name -> what becomes of its result
-    precision: str | None = None
-    float32: frozenset = frozenset()
-
-    def judged(self, piece):
-        return precision.lowered(Graph(piece.model, Path()), "fp16", self.float32) if self.precision else piece.model
-
-    def in_float32(self, tensors):
-        return replace(self, float32=tensors)
-
-    def start(self, piece, samples):
-        model = self.judged(piece)
-
-        def run(feeds):
-            values = {
-                **{t.name: onnx.numpy_helper.to_array(t) for t in model.graph.initializer},
-                **{n: feeds[n] for n in piece.inputs},
-            }
-            for node in model.graph.node:
-                kinds = {name: onnx.helper.np_dtype_to_tensor_dtype(values[name].dtype) for name in node.input}
-                inputs = [onnx.helper.make_tensor_value_info(name, kind, None) for name, kind in kinds.items()]
-                graph = onnx.helper.make_graph(
-                    [node], "one", inputs, [onnx.ValueInfoProto(name=name) for name in node.output]
-                )
-                values.update(
-                    Session(onnx.helper.make_model(graph, opset_imports=model.opset_import), Path()).run(values)
-                )
-                values[node.output[0]] = self.errors.get(node.name, lambda value: value)(values[node.output[0]])
-            return {name: values[name] for name in piece.outputs}
-
-        return run, {}
+from tests.parity.planted import Planted, quantized, rounded
 
 
 def examine(made, subject, saved=None):
@@ -88,20 +48,6 @@ def test_every_wrong_node_is_named_and_no_other(wrong):
 def test_a_wrong_shape():
     made = kit.model("g (float[4,8] x) => (float y) { a = Exp(x)  b = Abs(a)  y = ReduceSum<keepdims=0>(b) }")
     assert examine(made, Planted({"A": lambda value: value[:3]}))[1] == {"A": "wrong-shape"}
-
-
-def rounded(value):
-    return value * np.float32(1 + 3e-4)
-
-
-QUANTIZED = (
-    "g (float[64,64] x) => (float[64,64] y) { a = Tanh(x)  q = QuantizeLinear(a, s, z) "
-    " d = DequantizeLinear(q, s, z)  y = Neg(d) }"
-)
-
-
-def quantized():
-    return kit.model(QUANTIZED, s=np.float32(0.05), z=np.int8(0))
 
 
 def test_a_quantizers_flipped_step_is_no_fault():
@@ -149,3 +95,23 @@ def test_cancellation_in_fp16_is_a_loss_of_precision():
     )
     _, named, kept = examine(made, Planted(precision="fp16"))
     assert (named, kept) == ({"UP": "precision-loss", "DOWN": "precision-loss"}, ["UP", "DOWN"])
+
+
+def test_a_small_error_is_not_hidden_by_a_quantizer_that_reads_an_input():
+    text = "g (float[64,64] x) => (float[64,64] y) { q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z) "
+    made = kit.model(text + " y = Neg(d) }", s=np.float32(0.05), z=np.int8(0))
+    assert examine(made, Planted({"Y": lambda value: value * np.float32(1.008)}))[1] == {"Y": "wrong-values"}
+
+
+@pytest.mark.parametrize("opset", [7, 8])
+def test_rounding_is_told_in_the_oldest_opsets(opset):
+    text = "g (float[64,64] x) => (float[64,64] y) { a = Mul(x, k)  y = Floor(a) }"
+    outcome, named, _ = examine(kit.model(text, opset, k=np.float32(20)), Planted({"A": rounded}))
+    assert (outcome.parity.outputs[0].status, named) == ("rounding", {})
+
+
+def test_an_unrelated_step_does_not_turn_amplified_rounding_into_a_fault():
+    text = """g (float[16,16] x) => (float[16,16] y, bool[16,16] m) {
+        a = MatMul(x, w)  big = Mul(a, k)  y = Sin(big)  n = Neg(x)  m = Greater(n, k) }"""
+    outcome, named, _ = examine(kit.model(text, w=kit.normal(16, 16), k=np.float32(20)), Planted({"A": rounded}))
+    assert ([found.status for found in outcome.parity.outputs], named) == (["rounding", "match"], {})

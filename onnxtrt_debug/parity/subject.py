@@ -1,0 +1,82 @@
+"""What is compared with the reference: an engine that is built for each piece."""
+
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from onnx import ModelProto
+
+from onnxtrt_debug.backends.engines import Engines, RunFailed
+from onnxtrt_debug.backends.oracle import ask
+from onnxtrt_debug.backends.tensorrt import TensorRT
+from onnxtrt_debug.graph.cut import Piece
+from onnxtrt_debug.graph.ranges import Ranges
+from onnxtrt_debug.graph.runtime import Values
+from onnxtrt_debug.graph.samples import MAX_SHAPE_VALUES, spanning
+from onnxtrt_debug.report import Profile
+
+Run = Callable[[Values], Values]
+
+
+class CannotMix(Exception):
+    """The subject cannot hold some nodes in float32 while others compute in a lower precision."""
+
+
+class Subject(Protocol):
+    """What is under test."""
+
+    @property
+    def precision(self) -> str | None: ...
+
+    def judged(self, piece: Piece) -> ModelProto: ...
+
+    def start(self, piece: Piece, samples: list[Values]) -> tuple[Run, Profile]:
+        """Makes the piece ready for these samples. This and the runs raise RunFailed."""
+
+    def in_float32(self, tensors: frozenset[str]) -> "Subject":
+        """The same, but the nodes that make these tensors compute in float32. Its `start` may raise CannotMix."""
+
+
+@dataclass(frozen=True)
+class BuiltEngine:
+    """Builds each piece with TensorRT and runs it on the GPU."""
+
+    builder: TensorRT
+    engines: Engines
+
+    @property
+    def precision(self) -> str | None:
+        return self.builder.settings.precision if self.builder.settings else None
+
+    def judged(self, piece: Piece) -> ModelProto:
+        return self.builder.judged(piece)
+
+    def in_float32(self, tensors: frozenset[str]) -> "BuiltEngine":
+        settings = self.builder.settings and replace(self.builder.settings, by_casting=True)
+        return replace(self, builder=replace(self.builder, float32=tensors, settings=settings))
+
+    def start(self, piece: Piece, samples: list[Values]) -> tuple[Run, Profile]:
+        ranges = {}
+        for name in piece.inputs:
+            arrays = [np.asarray(sample[name]) for sample in samples]
+            by_value = all(a.dtype.kind == "i" and a.size == arrays[0].size <= MAX_SHAPE_VALUES for a in arrays)
+            values = spanning([a.ravel().tolist() for a in arrays], arrays[0].ravel().tolist()) if by_value else None
+            ranges[name] = Ranges(spanning([list(a.shape) for a in arrays], list(arrays[0].shape)), values)
+        verdict = ask(
+            replace(self.builder, ranges_of=lambda piece: [ranges], keep_engines=True, cache=None, memory={}), piece
+        )
+        if verdict.engine is None:
+            raise RunFailed(verdict)
+        engine = Path(verdict.engine)
+        if self.builder.float32 and "--fp16" in verdict.typing:  # weakly typed, the flag lets any node be lowered
+            engine.unlink()
+            raise CannotMix
+
+        def run(feeds: Values) -> Values:
+            return self.engines.run(engine, feeds)[0]
+
+        weakref.finalize(run, engine.unlink, missing_ok=True)  # a search builds hundreds
+        return run, verdict.profile
