@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
+from onnxtrt_debug import causes
 from onnxtrt_debug.backends.oracle import Complaint, Verdict
+from onnxtrt_debug.backends.worker.builder import model_name
 from onnxtrt_debug.backends.worker.protocol import Message
 from onnxtrt_debug.backends.workers import Lost, Worker, Workers
 from onnxtrt_debug.errors import UnavailableError
@@ -61,7 +63,7 @@ class Engines:
         with self.workers.borrowed(self.without_tf32) as worker:
             tensors = self._load(worker, engine)["tensors"]
             inputs = [tensor for tensor in tensors if tensor["input"]]
-            arrays = {t["name"]: as_input(t["name"], feeds[t["name"]], t["dtype"]) for t in inputs}
+            arrays = {t["name"]: as_input(t["name"], feeds[model_name(t["name"], feeds)], t["dtype"]) for t in inputs}
             request = {
                 "op": "run",
                 "engine": str(engine),
@@ -89,13 +91,22 @@ class Engines:
         try:
             answer, results = self.workers.call(worker, {**request, "cuda": self.cuda}, log, blobs)
         except Lost as lost:
-            raise RunFailed(Verdict("run", lost.failure, [Complaint(str(lost))], log=str(log))) from lost
+            raise failure_of(Verdict("run", lost.failure, [Complaint(str(lost))], log=str(log))) from lost
         if answer["failed"]:
             worker.close()  # a CUDA error spoils the whole process
-            raise RunFailed(
-                Verdict("run", "rejected", [Complaint(**error) for error in answer["errors"]], log=str(log))
-            )
+            complaints = [Complaint(**error) for error in answer["errors"]]
+            raise failure_of(Verdict("run", "rejected", complaints, log=str(log)))
         return answer, results
+
+
+def failure_of(verdict: Verdict) -> Exception:
+    """The error for a run that failed. A lack of memory is the machine's limit, and no node's fault."""
+    cause = causes.classify(verdict.message)
+    if "(SIGKILL)" in verdict.message or (cause and cause.id == "out-of-memory"):
+        return UnavailableError(
+            f"There is too little memory to run the engine. Free the GPU, or give smaller shapes. {verdict.message}"
+        )
+    return RunFailed(verdict)
 
 
 def as_input(name: str, value: Any, engine_type: str) -> Array:

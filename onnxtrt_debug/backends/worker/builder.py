@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import time
+from collections.abc import Container
 from typing import Any
 
 from .device import find_gpu
@@ -53,8 +54,9 @@ class Builder:
         if library.has_weak_typing:  # as trtexec spells them
             answer["typing"] = ["--stronglyTyped"] if strong else sorted(f"--{flag.lower()}" for flag in needed)
         try:
-            for profile in filter(None, answer["profiles"]):
-                config.add_optimization_profile(self._optimization_profile(inputs, profile))
+            for i, profile in enumerate(filter(None, answer["profiles"])):
+                if config.add_optimization_profile(self._optimization_profile(inputs, profile)) < 0:
+                    raise ValueError(f"Optimization profile {i} has ranges that TensorRT refuses.")
             engine = library.builder.build_serialized_network(network, config)
         except (RuntimeError, ValueError, MemoryError) as error:
             library.errors.append(str(error))
@@ -78,11 +80,8 @@ class Builder:
 
     def _parse(self, request: Message, model: bytes, strong: bool) -> tuple[Any, Any, bool]:
         """The network, its parser, which holds the weights, and whether the model was taken."""
-        library, flags = self.library, self.trt.NetworkDefinitionCreationFlag
-        if library.has_strong_typing:
-            network = library.builder.create_network(1 << int(flags.STRONGLY_TYPED) if strong else 0)
-        else:
-            network = library.builder.create_network(1 << int(flags.EXPLICIT_BATCH))
+        library = self.library
+        network = new_network(library, strong)
         parser = self.trt.OnnxParser(network, library.logger if request["verbose"] else library.quiet_logger)
         return network, parser, parser.parse(model, request["path"])
 
@@ -122,6 +121,18 @@ class Builder:
         return made
 
 
+def new_network(library: Library, strong: bool = False) -> Any:
+    flags = library.trt.NetworkDefinitionCreationFlag
+    if library.has_strong_typing:
+        return library.builder.create_network(1 << int(flags.STRONGLY_TYPED) if strong else 0)
+    return library.builder.create_network(1 << int(flags.EXPLICIT_BATCH))
+
+
+def model_name(name: str, known: Container[str]) -> str:
+    """The model's name for a network's input. The parser puts two underscores before one that is also an output."""
+    return name[2:] if name not in known and name.startswith("__") else name
+
+
 def precision_flags(network: Any) -> set[str]:
     """The builder flags that a weakly typed network needs for the types it holds. Without them sound nodes fail."""
     layers = [network.get_layer(i) for i in range(network.num_layers)]
@@ -144,7 +155,7 @@ def _profile_for(inputs: list[Any], ranges: Message) -> Message:
     """From each input's known ranges, the one that TensorRT wants: values for a shape tensor, else dimensions."""
     profile = {}
     for tensor in inputs:
-        known = ranges.get(tensor.name, {})
+        known = ranges.get(model_name(tensor.name, ranges), {})
         if known.get("values") and tensor.is_shape_tensor:
             if known["values"]["opt"]:  # an empty one raises
                 profile[tensor.name] = known["values"]

@@ -8,6 +8,7 @@ import statistics
 import time
 from typing import Any
 
+from .builder import new_network
 from .device import Device, find_gpu, open_device
 from .library import Library
 from .protocol import Message, Refusal
@@ -42,8 +43,7 @@ class Runner:
         trt, builder = self.trt, self.library.builder
         if not hasattr(trt.ICudaEngine, "num_io_tensors"):
             raise Refusal("unavailable", f"TensorRT {trt.__version__} is too old to run engines here; use 8.6 or later")
-        explicit = getattr(trt.NetworkDefinitionCreationFlag, "EXPLICIT_BATCH", None)
-        network = builder.create_network(0 if explicit is None else 1 << int(explicit))
+        network = new_network(self.library, not self.library.has_weak_typing)
         relu = network.add_activation(network.add_input("x", trt.float32, (1, 4)), trt.ActivationType.RELU)
         network.mark_output(relu.get_output(0))
         try:
@@ -94,8 +94,15 @@ class Runner:
                     engine.get_tensor_profile_values(i, name) if by_value else engine.get_tensor_profile_shape(name, i)
                 )
             ranges.append([list(end) for end in ends])
-        dtype = engine.get_tensor_dtype(name).name
-        return {"name": name, "input": is_input, "dtype": dtype, "shape": shape, "by_value": by_value, "ranges": ranges}
+        return {
+            "name": name,
+            "input": is_input,
+            "dtype": engine.get_tensor_dtype(name).name,
+            "format": engine.get_tensor_format(name).name,
+            "shape": shape,
+            "by_value": by_value,
+            "ranges": ranges,
+        }
 
     def run(self, request: Message, blobs: list[bytes]) -> tuple[Message, list[bytes]]:
         device = self._start(request["cuda"])
