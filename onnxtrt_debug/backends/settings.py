@@ -1,16 +1,17 @@
 """The builder's options for one engine: from flags or a TOML file, checked against what this TensorRT can do."""
 
-import codecs
+import contextlib
 import fnmatch
+import mmap
 import os
 import re
 import shlex
-import tomllib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
 
+from onnxtrt_debug.backends.toml_file import read_toml
 from onnxtrt_debug.backends.worker.protocol import Message
 from onnxtrt_debug.backends.workers import NO_TF32, Features
 from onnxtrt_debug.errors import InputError, UnavailableError
@@ -18,7 +19,7 @@ from onnxtrt_debug.graph.precision import BF16_OPSET
 from onnxtrt_debug.graph.shapes import spell_shapes
 from onnxtrt_debug.options import Options, Precision
 from onnxtrt_debug.report import ENDS, Profile, Segment
-from onnxtrt_debug.text import some
+from onnxtrt_debug.text import count, some
 
 SHAPE_KEYS = ("shapes", "min_shapes", "opt_shapes", "max_shapes")
 _KEYS: dict[str, tuple[type, ...]] = {
@@ -30,9 +31,6 @@ _KEYS: dict[str, tuple[type, ...]] = {
     "profiles": (list,),
     **dict.fromkeys(SHAPE_KEYS, (str,)),
 }
-_LARGEST_FILE = 1 << 20
-_MOST_DOTS = 500
-_TYPOGRAPHY = str.maketrans("\u201c\u201d\u2018\u2019\u00a0", "\"\"'' ", "\ufeff\u200b")  # what editors put in
 
 
 @dataclass(frozen=True)
@@ -146,27 +144,44 @@ class Settings:
         profiles: list[Profile],
         plugins: list[str],
         typing: Sequence[str] = (),
+        version: str = "",
     ) -> str:
         """The trtexec command that builds the same engine, from the output folder."""
+        profiles = list(filter(None, profiles))
+        omitted = len(profiles) - 1 if profiles and not rtx and version.startswith("8.") else 0
+        profiles = profiles[: len(profiles) - omitted]
         words = ["tensorrt_rtx" if rtx else "trtexec", f"--onnx={model}"]
         words += [f"--saveEngine={engine}"] if engine else []
-        for i, profile in enumerate(filter(None, profiles)):
+        for i, profile in enumerate(profiles):
             words += [f"--profile={i}"] if len(profiles) > 1 else []
             words += [f"--{end}Shapes={spell_shapes(profile, end)}" for end in ENDS]
-        words += [flag for flag in typing if flag != f"--{self.precision}"]
+        words += typing
         if self.without_tf32:
             words = ["=".join(NO_TF32), *words] if rtx else [*words, "--noTF32"]
-        elif self.precision in ("fp16", "bf16") and not rtx and not self.by_casting:
+        elif self.precision in ("fp16", "bf16") and not (rtx or self.by_casting or f"--{self.precision}" in typing):
             words.append(f"--{self.precision}")
         for flag, value in (
             ("--memPoolSize=workspace:", None if self.workspace is None else f"{self.workspace / 2**20:.10g}"),
             ("--builderOptimizationLevel=", self.optimization_level),
             ("--computeCapabilities=", ",".join(self.compute_capability) or None),
             ("--timingCacheFile=", self.timing_cache),
-            *(("--staticPlugins=", plugin) for plugin in plugins if not plugin.endswith(".py")),
+            *((_plugin_flag(plugin), plugin) for plugin in plugins if not plugin.endswith(".py")),
         ):
             words += [] if value is None else [f"{flag}{value}"]
-        return shlex.join([*words, "--skipInference"])
+        remark = f"  # without {count(omitted, 'more profile')}: this trtexec takes one" if omitted else ""
+        return shlex.join([*words, "--skipInference"]) + remark
+
+
+def _plugin_flag(path: str) -> str:
+    """A library that lists its creators must be given to TensorRT's registry; an older one registers them itself."""
+    with (
+        contextlib.suppress(OSError, ValueError),
+        open(path, "rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        if any(data.find(b"\0%s\0" % symbol) >= 0 for symbol in (b"getCreators", b"getPluginCreators")):
+            return "--dynamicPlugins="
+    return "--staticPlugins="
 
 
 class Config:
@@ -214,44 +229,12 @@ def _bytes(text: str, source: str) -> int:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(_LARGEST_FILE + 1)
-        if len(raw) > _LARGEST_FILE:
-            raise InputError(f"{path} is over 1 MiB, too large for an options file. Check the path.")
-        table = _parsed(_decoded(raw).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a"))
-    except OSError as error:
-        raise InputError(f"Cannot read --config {path}: {error.strerror}.") from error
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from error
+    table = read_toml(path)
     segments = table.pop("segments", {})
     if not isinstance(segments, dict):
         raise InputError(f'{path}: write each segment as a table, such as [segments."01-*"].')
     checked = {name: _checked(values, f'{path}, [segments."{name}"]', path.parent) for name, values in segments.items()}
     return {**_checked(table, str(path), path.parent), "segments": checked}
-
-
-def _parsed(text: str) -> dict[str, Any]:
-    if max(line.count(".") for line in text.split("\n")) > _MOST_DOTS:  # tomllib's memory grows with their square
-        raise ValueError(f"a line has more than {_MOST_DOTS:,} dots")
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError:
-        return tomllib.loads(text.translate(_TYPOGRAPHY))
-
-
-def _decoded(raw: bytes) -> str:
-    """The text, however an editor saved it."""
-    if raw[:4] in (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE):
-        return raw.decode("utf-32")
-    if raw[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        return raw.decode("utf-16")
-    if b"\0" in raw[:2]:
-        return raw.decode("utf-16-le" if raw[0] else "utf-16-be")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252")
 
 
 def _checked(table: Any, where: str, folder: Path, allowed: Collection[str] = _KEYS) -> dict[str, Any]:

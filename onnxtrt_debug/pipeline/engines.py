@@ -8,20 +8,21 @@ from onnxtrt_debug.backends.engines import RunFailed
 from onnxtrt_debug.backends.oracle import Verdict, in_parallel
 from onnxtrt_debug.backends.settings import Settings
 from onnxtrt_debug.backends.tensorrt import TensorRT
-from onnxtrt_debug.graph import weights
+from onnxtrt_debug.graph import walk, weights
 from onnxtrt_debug.graph.cut import Piece
 from onnxtrt_debug.graph.edges import Edges
 from onnxtrt_debug.graph.ranges import Range, Ranges, data_dependent_axes
 from onnxtrt_debug.pipeline.findings import Findings
 from onnxtrt_debug.pipeline.job import Job
 from onnxtrt_debug.pipeline.sharing import divider
-from onnxtrt_debug.report import Build, Segment
+from onnxtrt_debug.report import Build, Notice, Segment
 from onnxtrt_debug.search.fault import Fault, Reproducer
 from onnxtrt_debug.search.identity import cause_of, identity
 from onnxtrt_debug.search.partition import Part
 from onnxtrt_debug.text import count
 
 _HEADROOM = 4  # how far an engine's profile reaches beyond the data-dependent sizes that were seen
+_LARGEST_K = 3840
 
 Entry = tuple[Part, Segment, Settings]
 
@@ -103,6 +104,11 @@ def record(
     if model is not part.piece.model:  # what trtexec must be given for the same engine
         weights.save(model, graph.folder, job.folder.file(source := f"{stem}.onnx"))
     segment.engine = job.keep(verdict.engine, f"{stem}.engine")
+    rtx, plugins = features.name == "tensorrt_rtx", job.workers.plugins
+    command = replace(settings, by_casting=settings.casts(features)).command(
+        rtx, source, segment.engine, verdict.profiles, plugins, verdict.typing, features.version
+    )
+    _warn_of_top_k(job, part, settings)
     segment.build = Build(
         options=settings.recorded(),
         seconds=round(verdict.seconds, 3),
@@ -110,11 +116,22 @@ def record(
         cached=verdict.cached,
         log=job.keep(verdict.log, f"logs/{segment.name}.build.log"),
         layers=job.folder.write(f"{stem}.layers.json", _layers(job, settings, verdict).encode()),
-        command=replace(settings, by_casting=settings.casts(features)).command(
-            bool(features.targets), source, segment.engine, verdict.profiles, job.workers.plugins, verdict.typing
-        ),
+        command=command,
         more_profiles=verdict.profiles[1:],
     )
+
+
+def _warn_of_top_k(job: Job, part: Part, settings: Settings) -> None:
+    """The builder checks a K only if it is a constant."""
+    graph, ranges_of = job.loaded.graph, job.builder(settings).ranges_of
+    assert ranges_of
+    for node in (graph.nodes[n] for n in part.piece.nodes if graph.ops[n] == "TopK"):
+        for k in (name for name in node.input[1:] if graph.literal(name) is None):
+            spans = [profile[k].values for profile in ranges_of(replace(part.piece, inputs=(k,)))]
+            if (most := max((size for ends in spans if ends for size in ends["max"]), default=0)) > _LARGEST_K:
+                message = f"A TopK builds, but its K can pass {_LARGEST_K:,}, the most that TensorRT runs."
+                notice = Notice(f"K reaches {most:,} within the profile", walk.label(node))
+                job.report.warn("topk-limit", message, notice)
 
 
 def _layers(job: Job, settings: Settings, verdict: Verdict) -> str:

@@ -25,6 +25,7 @@ from onnxtrt_debug.graph.cut import as_given
 from onnxtrt_debug.graph.edges import Edges
 from onnxtrt_debug.graph.index import Graph
 from onnxtrt_debug.graph.load import load
+from onnxtrt_debug.graph.precision import LOW, low_types
 from onnxtrt_debug.graph.ranges import Ranges
 from onnxtrt_debug.graph.runtime import CannotRun, Values
 from onnxtrt_debug.graph.samples import Sampler
@@ -35,7 +36,7 @@ from onnxtrt_debug.parity.subject import BuiltEngine
 from onnxtrt_debug.parity.truth import Truth
 from onnxtrt_debug.pipeline.folder import inside
 from onnxtrt_debug.pipeline.job import new_workers
-from onnxtrt_debug.report import SCHEMA, Finding, Report
+from onnxtrt_debug.report import SCHEMA, Backend, Finding, Report
 from onnxtrt_debug.search.identity import fails_as, identity
 
 _SETTING = 4  # a tensor of no more elements than this is a setting, such as a scale or a bound, and stays
@@ -90,7 +91,8 @@ def pack(
             result = replace(result, weights="random") if alike else replace(result, weights="original", reason=why)
             model, log = (disguised, Path(fake.log) if fake.log else None) if alike else (model, log)
         weights.save(model, graph.folder, staged / "reproducer.onnx")
-        (staged / "README.txt").write_text(_readme(report, found, settings, result), "utf-8")
+        command = _command(report.backend, found, model, settings)
+        (staged / "README.txt").write_text(_readme(report, found, command, result), "utf-8")
         (staged / "finding.json").write_text(json.dumps({"schema": SCHEMA, **asdict(found)}, indent=1), "utf-8")
         files = {path.name: path for path in staged.iterdir()} | ({"tensorrt.log": log} if log else {})
         files |= {"inputs.json": inside(folder, found.inputs)} if found.inputs else {}
@@ -161,14 +163,24 @@ def _judge(
     return ask(ParityOracle(truth, BuiltEngine(builder, engines), options.rtol, options.atol), piece)
 
 
-def _readme(report: Report, finding: Finding, settings: Settings, result: PackResult) -> str:
-    backend = report.backend
-    rtx = backend is not None and backend.name == "tensorrt_rtx"
-    command = settings.command(rtx, "reproducer.onnx", None, [finding.profile], [])
+def _command(backend: Backend | None, finding: Finding, model: ModelProto, settings: Settings) -> str:
+    if finding.stage == "run":
+        precision = f" --precision {settings.precision}" if settings.precision and not low_types(model) else ""
+        return f"onnxtrt-debug verify reproducer.onnx --inputs inputs.json{precision}"
+    name, version = (backend.name, backend.version) if backend else ("", "")
     if finding.stage == "check":
-        command = backend.version.replace("{}", "reproducer.onnx") if backend else ""
-    elif finding.stage == "run":
-        command = "onnxtrt-debug verify reproducer.onnx --inputs inputs.json"
+        return version.replace("{}", "reproducer.onnx")
+    weak = name == "tensorrt" and version.startswith(("8.", "9.", "10."))  # later ones have no precision flags
+    typing = []
+    if weak and finding.stage == "build" and low_types(model) and settings.precision not in LOW:
+        typing = ["--fp16" if version.startswith("8.") else "--stronglyTyped"]
+    return replace(settings, by_casting=not weak).command(
+        name == "tensorrt_rtx", "reproducer.onnx", None, [finding.profile], [], typing
+    )
+
+
+def _readme(report: Report, finding: Finding, command: str, result: PackResult) -> str:
+    backend = report.backend
     lines = {
         "Failure": f"{finding.failure} at the {finding.stage} stage ({finding.cause})",
         "Message": finding.message,

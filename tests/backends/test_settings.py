@@ -1,4 +1,6 @@
 import shlex
+import shutil
+import subprocess
 
 import pytest
 
@@ -63,3 +65,22 @@ def test_the_trtexec_command_quotes_names_and_spells_every_option():
         ),
         *("--memPoolSize=workspace:1024", "--builderOptimizationLevel=4", "--staticPlugins=p.so", "--skipInference"),
     ]
+
+
+def test_the_trtexec_of_tensorrt_8_gets_one_profile_and_a_remark():
+    profiles = [{"x": {"min": [size], "opt": [size], "max": [size]}} for size in (1, 2)]
+    command = Settings("fp16").command(False, "m.onnx", None, profiles, [], ["--fp16"], "8.6.1")
+    shapes = ["--minShapes=x:1", "--optShapes=x:1", "--maxShapes=x:1"]
+    assert shlex.split(command, comments=True) == ["trtexec", "--onnx=m.onnx", *shapes, "--fp16", "--skipInference"]
+    assert "without 1 more profile" in command
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+@pytest.mark.parametrize(
+    ("symbol", "flag"), [("getCreators", "dynamic"), ("getPluginCreators", "dynamic"), ("initPlugins", "static")]
+)
+def test_a_plugin_library_gets_the_flag_that_loads_it(tmp_path, symbol, flag):
+    library = tmp_path / "plugin.so"
+    source = f"void *{symbol}(int *count) {{ *count = 0; return 0; }}"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source.encode(), check=True)
+    assert f"--{flag}Plugins={library}" in shlex.split(Settings().command(False, "m.onnx", None, [], [str(library)]))

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 from onnxtrt_debug import InputError, pack
+from onnxtrt_debug.report import Backend
 from tests import kit
 
 pytestmark = pytest.mark.tensorrt
@@ -37,3 +38,13 @@ def test_it_says_so_where_only_the_real_weights_fail(bisect, out, tmp_path):
     bisect(kit.model("g (int8[2,8] x) => (float[2,8] y) { y = DequantizeLinear(x, s) }", s=scale), until="build")
     result = pack(out, 1, tmp_path / "bug.zip")
     assert (result.weights, result.reason) == ("original", "it fails only with them")
+
+
+@pytest.mark.parametrize(("version", "has_flag"), [("8.6.1", True), ("10.13.0", True), ("11.1.0", False)])
+def test_the_command_has_a_precision_flag_only_where_that_trtexec_has_one(bisect, out, tmp_path, version, has_flag):
+    text = "g (float[5000] x) => (float[4000] top, int64[4000] at) { top, at = TopK(x, k) }"
+    report = bisect(kit.model(text, k=[4000]), until="build", precision="fp16")
+    report.backend = Backend("tensorrt", version)
+    (out / "report.json").write_text(report.to_json())
+    readme = (unpacked(pack(out, 1, tmp_path / "bug.zip"), tmp_path) / "README.txt").read_text()
+    assert ("trtexec" in readme, "--fp16" in readme) == (True, has_flag)
