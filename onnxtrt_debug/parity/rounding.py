@@ -54,7 +54,7 @@ def explains(
 ) -> bool:
     """Whether rounding explains how these outputs differ. `model` is in float32, and `truth` holds its inputs too.
 
-    Steps get the tolerance's noise, and products noise of the size `in_products`. Raises CannotRun if that cannot be told.
+    Steps get the tolerance's noise, and products that of size `in_products`. Raises CannotRun if it cannot be told.
     """
     noisy = _with_noise(Graph(model, folder), tolerance.noise, in_products) if tolerance.noise else None
     if noisy is None:

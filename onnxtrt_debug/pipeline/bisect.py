@@ -27,7 +27,7 @@ from onnxtrt_debug.pipeline.segments import (
     parsed_parts,
     write_segments,
 )
-from onnxtrt_debug.pipeline.versions import across_versions
+from onnxtrt_debug.pipeline.versions import across_versions, remove_old_versions
 from onnxtrt_debug.report import Backend, Notice, Report
 from onnxtrt_debug.search.blind import BlindSearch
 from onnxtrt_debug.search.inner import look_inside
@@ -75,6 +75,7 @@ def run_bisect(
         no_tensorrt = _prepare_backend(job)
         resumes = bool(options.check) and _was_cut_short(job)
         job.take_in_model()
+        remove_old_versions(job)
         with reporting(job):
             for stage in STAGES:
                 why = "--check stands in for TensorRT" if options.check else no_tensorrt or f"--until {options.until}"

@@ -13,7 +13,8 @@ from onnxtrt_debug.pipeline.folder import SCRATCH, default_folder
 from onnxtrt_debug.pipeline.job import Job, Listener, new_workers, reporting, running
 from onnxtrt_debug.pipeline.loaded import Loaded
 from onnxtrt_debug.pipeline.segments import write_segments
-from onnxtrt_debug.pipeline.stored import chooser, forget, reopen
+from onnxtrt_debug.pipeline.stored import chooser, forget, reopen, start_tensorrt
+from onnxtrt_debug.pipeline.versions import remove_old_versions
 from onnxtrt_debug.report import Report
 from onnxtrt_debug.search.partition import Part, Split
 
@@ -39,7 +40,7 @@ def build(
         report, parts, chosen = loaded.new_report("build"), [], lambda segment: True
     workers = new_workers(options, (target if parts else Path(output or default_folder(target))) / SCRATCH)
     with running(options, config, loaded, report, workers, listener) as job:
-        job.start_tensorrt()
+        start_tensorrt(job)
         job.check_options()
         loaded.sampler.settle()
         parts = parts or as_one_segment(job)
@@ -76,6 +77,7 @@ def as_one_segment(job: Job, also_reads: Sequence[Path] = ()) -> list[Part]:
     """Starts the folder anew with the whole model as its only segment."""
     loaded = job.loaded
     job.take_in_model(also_reads)
+    remove_old_versions(job, also_reads)
     loaded.note_profile(job.report)
     job.report.mark("parse", "skipped", "only bisect searches")
     split = Split(loaded.graph, loaded.edges)

@@ -61,6 +61,14 @@ def chooser(report: Report, patterns: Sequence[str]) -> Callable[[Segment], bool
     return lambda segment: not patterns or any(matches(segment.name, pattern) for pattern in patterns)
 
 
+def start_tensorrt(job: Job) -> None:
+    """The report names one backend, so engines that another TensorRT or GPU built no longer count."""
+    report, built_with = job.report, job.report.backend
+    job.start_tensorrt()
+    for segment in report.segments if built_with != report.backend else ():
+        segment.engine = segment.parity = None
+
+
 def forget(job: Job, outdated: Callable[[Finding], bool]) -> None:
     for finding in [finding for finding in job.report.findings if outdated(finding)]:
         job.report.findings.remove(finding)

@@ -7,6 +7,7 @@ from pathlib import Path
 from onnxtrt_debug.backends.engines import RunFailed
 from onnxtrt_debug.backends.oracle import OutOfTime
 from onnxtrt_debug.backends.settings import Config, Settings
+from onnxtrt_debug.backends.worker.builder import model_name
 from onnxtrt_debug.errors import InputError, UnavailableError
 from onnxtrt_debug.graph.samples import Sampler
 from onnxtrt_debug.options import Options
@@ -18,8 +19,8 @@ from onnxtrt_debug.pipeline.findings import Findings
 from onnxtrt_debug.pipeline.folder import SCRATCH, default_folder
 from onnxtrt_debug.pipeline.job import Job, Listener, new_workers, reporting, running
 from onnxtrt_debug.pipeline.loaded import Loaded
-from onnxtrt_debug.pipeline.stored import chooser, forget, reopen
-from onnxtrt_debug.report import ENDS, Report, Segment
+from onnxtrt_debug.pipeline.stored import chooser, forget, reopen, start_tensorrt
+from onnxtrt_debug.report import ENDS, Finding, Report, Segment
 from onnxtrt_debug.search.partition import Part
 from onnxtrt_debug.text import some
 
@@ -53,26 +54,22 @@ def verify(
     chosen = chooser(report, segments)
     workers = new_workers(options, (target if parts else Path(output or default_folder(target))) / SCRATCH)
     with running(options, config, loaded, report, workers, listener) as job:
-        built_with = report.backend
-        job.start_tensorrt()
+        start_tensorrt(job)
         job.check_options()
         job.need_gpu()
         if engine is not None:
             parts = _adopt(job, Path(engine).absolute())
         loaded.sampler.settle()
         with reporting(job):
-            forget(job, lambda finding: finding.stage == "run" or finding.command == "verify")
+            others = [(part, s) for part, s in zip(parts, report.segments, strict=True) if not chosen(s)]
+            forget(job, lambda f: (f.stage == "run" or f.command == "verify") and not _is_about(job, f, others))
+            report.mark("run", "incomplete")
             entries = [
                 (part, s, config.settings(s.name, Settings.of(s)))
                 for part, s in zip(parts, report.segments, strict=True)
             ]
             findings = Findings(job)
-            moved = built_with is not None and built_with != report.backend
-            stale = [
-                e
-                for e in entries
-                if engine is None and e[0].tensorrt and chosen(e[1]) and (moved or _is_stale(job, *e[1:]))
-            ]
+            stale = [e for e in entries if engine is None and e[0].tensorrt and chosen(e[1]) and _is_stale(job, *e[1:])]
             try:
                 for (part, segment, settings), verdict in zip(
                     stale, build_all(job, stale) if stale else [], strict=True
@@ -83,6 +80,11 @@ def verify(
                 job.doubt("time-budget", "The time budget ended first: there may be more culprits.")
             job.doubts |= report.stages.get("run") == "skipped"
     return report
+
+
+def _is_about(job: Job, finding: Finding, segments: list[tuple[Part, Segment]]) -> bool:
+    nodes = {job.loaded.graph.producer.get(node.output) for node in finding.nodes}
+    return any(finding.segment == segment.name or nodes.intersection(part.piece.nodes) for part, segment in segments)
 
 
 def _is_stale(job: Job, segment: Segment, settings: Settings) -> bool:
@@ -99,18 +101,24 @@ def _adopt(job: Job, engine: Path) -> list[Part]:
         raise UnavailableError(
             f"{engine} does not load here: {error} An engine needs the TensorRT and GPU that it was built for."
         ) from error
-    inputs = {tensor["name"]: tensor for tensor in tensors if tensor["input"]}
+    inputs = {model_name(tensor["name"], graph.inputs): tensor for tensor in tensors if tensor["input"]}
     strange = [name for name in inputs if name not in graph.inputs]
     strange += [name for name in graph.outputs if all(name != tensor["name"] for tensor in tensors)]
     if strange:
         raise InputError(f"{engine} was not built from this model: they do not share {some(strange)}.")
+    if packed := [tensor["name"] for tensor in tensors if tensor["format"] != "LINEAR"]:
+        raise InputError(f"{engine} lays out {some(packed)} in another format than linear, which cannot be compared.")
     sampler = loaded.sampler
     ranges = {
-        name: (inputs[name]["ranges"] or [[inputs[name]["shape"]] * 3])[0]
-        for name in sampler.defaulted
-        if name in inputs
+        name: (tensor["ranges"] or [[tensor["shape"]] * 3])[0]
+        for name, tensor in inputs.items()
+        if name in sampler.defaulted and tensor["by_value"] == (name in sampler.shape_inputs)
     }
-    own = {name: dict(zip(ENDS, ends, strict=True)) for name, ends in ranges.items()}
+    own = {
+        name: dict(zip(ENDS, ends, strict=True))
+        for name, ends in ranges.items()
+        if [len(end) for end in ends] == [len(sampler.profile[name]["opt"])] * 3  # TensorRT 8 gives only some values
+    }
     loaded.edges.sampler = Sampler(graph, sampler.types, {**own, **sampler.given}, sampler.saved)
     parts = as_one_segment(job, also_reads=[engine])
     segment = job.report.segments[0]

@@ -10,7 +10,8 @@ from dataclasses import replace
 
 import pytest
 
-from onnxtrt_debug import InputError, UnavailableError
+import onnxtrt_debug
+from onnxtrt_debug import InputError, Options, Report, UnavailableError
 from onnxtrt_debug.backends.oracle import Complaint
 from onnxtrt_debug.backends.worker.builder import precision_flags
 from onnxtrt_debug.backends.worker.device import find_gpu
@@ -184,3 +185,28 @@ def test_a_mistake_in_the_last_path_shows_before_the_first_run(bisect, tmp_path,
 def test_several_pythons_need_a_tensorrt_to_compare(bisect, options):
     with pytest.raises(InputError, match="--python chooses a TensorRT"):
         bisect(kit.model(HEALTHY), python=[sys.executable] * 2, **options)
+
+
+@pytest.mark.tensorrt
+def test_a_rerun_removes_the_results_of_versions_that_it_lacks(bisect, out):
+    def after(pythons, **options):
+        report = bisect(kit.model(HEALTHY), python=[sys.executable] * pythons, **{"until": "build", **options})
+        return report, sorted(path.name for path in out.glob("versions/*"))
+
+    assert after(3)[1] == ["2", "3"]
+    assert after(2)[1] == ["2"]
+    assert Report.load(out / "versions/2").segments[0].build.cached
+    assert after(0, until="plan")[1] == [] and not (out / "versions").exists()
+
+
+def test_what_is_not_an_old_result_stays_under_versions(tmp_path, out):
+    path, plan = kit.saved(kit.model(HEALTHY), tmp_path), Options(until="plan")
+    for folder in (out, out / "versions/2", out / "versions/3", out / "versions/mine", tmp_path / "elsewhere"):
+        onnxtrt_debug.bisect(path, folder, plan)
+    (out / "versions/3/notes.txt").write_text("mine")
+    (out / "versions/4").mkdir()
+    (out / "versions/4/report.json").write_text("mine")
+    (out / "versions/5").symlink_to(tmp_path / "elsewhere")
+    onnxtrt_debug.bisect(next(out.glob("versions/2/segments/*.onnx")), out, plan)
+    assert sorted(report.parent.name for report in out.glob("versions/*/report.json")) == ["2", "4", "5", "mine"]
+    assert (out / "versions/3/notes.txt").exists()

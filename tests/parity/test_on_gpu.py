@@ -143,3 +143,25 @@ def test_fp32_really_turns_tf32_off(bisect):
     report = bisect(made, precision="fp32")
     assert_all_match(report)
     assert report.chain.outputs[0].max_rel < 3e-5
+
+
+def test_an_input_that_is_also_an_output(bisect):
+    assert_all_match(bisect(kit.model("g (float[n] x) => (float[n] x, float[n] y) { y = Tanh(x) }")))
+
+
+def test_verifying_one_segment_keeps_the_findings_of_the_others(bisect, out):
+    report = bisect(overflowing(), precision="fp16", fallback_node=["UNIT"])
+    first, last = (segment.name for segment in report.segments if segment.engine)
+    assert kit.blamed(report) == {"square"}
+    report = onnxtrt_debug.verify(out, segments=[last])
+    assert (kit.blamed(report), report.stages["run"]) == ({"square"}, "failed")
+    assert [f.command for f in onnxtrt_debug.verify(out, segments=[first]).findings] == ["verify"]
+
+
+def test_an_engine_for_another_gpu_is_inconclusive(bisect):
+    made = kit.model("g (float[4] x) => (float[4] y) { y = Tanh(x) }")
+    backend = onnxtrt_debug.doctor().backend
+    if backend.name != "tensorrt_rtx":
+        pytest.skip("only TensorRT-RTX builds for another GPU")
+    report = bisect(made, compute_capability="8.6" if "8.9" in backend.gpu else "8.9")
+    assert (report.findings, report.exit_code) == ([], 0 if report.segments[0].parity else 3)

@@ -136,3 +136,30 @@ def test_the_chain_runs_from_python_without_a_gpu(encoder):
         )
         with pytest.raises(InputError, match="needs a value for input_ids"):
             chain({})
+
+
+def test_an_input_that_is_also_an_output_gets_its_profile(bisect, out):
+    report = bisect(kit.model("g (float[n] x) => (float[n] x, float[n] y) { y = Tanh(x) }"), until="build")
+    assert report.exit_code == 0 and engines(report)
+    kit.assert_claims_hold(out, report)
+
+
+@pytest.mark.parametrize(("most", "warned"), [(3840, []), (3841, ["V"])])
+@pytest.mark.parametrize(
+    ("text", "sized"),
+    [
+        ("g (float[n] x) => (float[?] v, int64[?] i) { k = Shape(x)  v, i = TopK(x, k) }", "x"),
+        ("g (float[5000] x, int64[1] k) => (float[?] v, int64[?] i) { v, i = TopK(x, k) }", "k"),
+    ],
+)
+def test_a_top_k_that_passes_the_limit_only_at_the_profiles_maximum(bisect, text, sized, most, warned):
+    shapes = {f"{end}_shapes": f"{sized}:{size}" for end, size in (("min", 10), ("opt", 100), ("max", most))}
+    report = bisect(kit.model(text), until="build", **shapes)
+    assert [notice.node for w in report.warnings if w.id == "topk-limit" for notice in w.details] == warned
+
+
+def test_engines_of_another_tensorrt_do_not_pass_for_this_ones(encoder):
+    report = build(encoder)
+    report.backend.version = "0.1"
+    (encoder / "report.json").write_text(report.to_json())
+    assert [segment.name[:2] for segment in engines(build(encoder, segments=["1"]))] == ["01"]

@@ -26,8 +26,8 @@ TANH = "g (float[8] x) => (float[8] y, float[8] z) { y = Tanh(x)  z = Abs(y) }"
 def stage(tmp_path, out):
     """Plans a model, does some work on its job, and returns the report."""
 
-    def run(made, work):
-        options = Options(until="plan")
+    def run(made, work, **more):
+        options = Options(until="plan", **more)
         bisect(kit.saved(made, tmp_path), out, options)
         loaded, report, parts = reopen(out, None, options, Config(options), "verify")
         entries = [(part, segment, Settings()) for part, segment in zip(parts, report.segments, strict=True)]
@@ -132,3 +132,13 @@ def test_a_segment_with_no_engine_leaves_the_stage_incomplete(stage):
     report = stage(kit.model(TANH), lambda job, entries: compare_all(job, job.loaded.graph, entries, Findings(job)))
     assert (report.exit_code, report.stages["run"], report.chain) == (3, "incomplete", None)
     assert "no engine" in doubts(report)
+
+
+def test_a_new_comparison_replaces_the_doubts_of_the_last(stage):
+    def work(job, entries):
+        job.report.warn("not-compared", "From an earlier run.")
+        compare_all(job, job.loaded.graph, entries, Findings(job))
+
+    report = stage(kit.model(TANH), work, fallback_op=["Tanh", "Abs"])
+    assert (report.exit_code, report.stages["run"], report.warnings) == (0, "passed", [])
+    assert (report.chain.samples, [found.status for found in report.chain.outputs]) == (3, ["match", "match"])
