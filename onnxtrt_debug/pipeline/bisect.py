@@ -30,7 +30,7 @@ from onnxtrt_debug.pipeline.segments import (
     parsed_parts,
     write_segments,
 )
-from onnxtrt_debug.pipeline.versions import across_versions
+from onnxtrt_debug.pipeline.versions import across_versions, remove_old_versions
 from onnxtrt_debug.report import Backend, Notice, Report
 from onnxtrt_debug.search.blind import BlindSearch
 from onnxtrt_debug.search.locate import Flaky
@@ -81,6 +81,7 @@ def run_bisect(
         # This parse reads the weights from the user's files, while they are being copied.
         first = ask_soon(replace(job.parser(), memory={}), as_given(loaded.graph)) if parses_whole else None
         job.take_in_model()
+        remove_old_versions(job)
         with reporting(job):
             for stage in STAGES:
                 why = "--check stands in for TensorRT" if options.check else no_tensorrt or f"--until {options.until}"
