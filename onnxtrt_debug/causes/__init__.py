@@ -92,7 +92,8 @@ def classify(message: str, *, whole_model: bool = False, known_error: bool = Tru
     """
     text = message[:_LONGEST_MESSAGE].encode(errors="replace").decode()
     found = _expressions().search(blank_names(expression(_NO_GPU_NOISE).sub("", text)))
-    for cause in catalogue().values():
+    named = {key for key, _ in found}
+    for cause in (cause for cause in catalogue().values() if cause.id in named):
         hinted = (cause.id, "hints") in found and (cause.id, "unless") not in found
         loosely = hinted or (whole_model and (cause.id, "whole_model") in found)
         if (cause.id, "patterns") in found or (known_error and loosely):

@@ -1,6 +1,8 @@
 """Finds the names of nodes and tensors in a message, so that they can be reported and never mistaken for its words."""
 
-from onnxtrt_debug.causes.patterns import expression
+from functools import cache
+
+from onnxtrt_debug.causes.patterns import PatternSet, expression
 
 _LAYER_TYPE = r"(?:I[A-Z]\w+Layer )"
 _SCOPE = r"(?:\(Unnamed Layer\* \d+\) \[\w+\]\S*|[^\s:()\[][^\s:()]*(?:::?[^\s:()]+)*)"
@@ -35,6 +37,12 @@ _NOT_A_NAME = (
 _PROSE = ("applied to ", "must ", "inputs ", "has ", "cannot ", "requires ", "does ")  # after a layer's type
 
 
+@cache
+def _places() -> PatternSet[str]:
+    """Says in one pass which patterns are worth taking a message apart with."""
+    return PatternSet((f"(?-i){pattern}", pattern) for pattern in (*_SUBJECTS, *_OTHERS))
+
+
 def _is_name(text: str, pattern: str) -> bool:
     if text.startswith(_PROSE):
         return False
@@ -43,8 +51,9 @@ def _is_name(text: str, pattern: str) -> bool:
 
 def subject(message: str) -> str | None:
     """The node or layer that an error message is about, as printed."""
+    present = _places().search(message)
     for pattern in _SUBJECTS:
-        found = expression(pattern).search(message)
+        found = pattern in present and expression(pattern).search(message)
         if found and _is_name(found[1], pattern) and found[1].strip():
             return str(found[1])
     return None
@@ -54,8 +63,11 @@ def blank_names(message: str) -> str:
     """The message with `_` in place of each name."""
     if (name := subject(message)) and " " in name:  # the patterns below cannot tell where such a name ends
         message = message.replace(f"{name}: ", "_: ")
+    present = _places().search(message)
     for pattern in (*_SUBJECTS, *_OTHERS):
-        for found in reversed(list(expression(pattern).finditer(message))):
-            if _is_name(found[1], pattern):
-                message = f"{message[: found.start(1)]}_{message[found.end(1) :]}"
+        if pattern in present:
+            for found in reversed(list(expression(pattern).finditer(message))):
+                if _is_name(found[1], pattern):
+                    message = f"{message[: found.start(1)]}_{message[found.end(1) :]}"
+            present = _places().search(message)
     return message

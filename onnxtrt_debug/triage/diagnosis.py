@@ -1,5 +1,7 @@
 """Turns the runs of a log into one answer."""
 
+from collections import deque
+
 from onnxtrt_debug.causes import Phase, catalogue
 from onnxtrt_debug.causes.names import subject
 from onnxtrt_debug.causes.patterns import expression
@@ -26,19 +28,23 @@ _ABOUT_NO_NODE = (
 
 def read_log(path: str, *, detailed: bool = False) -> tuple[Triage, Trail]:
     """The answer for a log and, if `detailed`, the steps of the run that it is about."""
-    source, reader = Source(path), Reader(detailed=detailed)
-    summaries: list[RunSummary] = []
-    chosen: tuple[Triage, Run] | None = None
-    for run in reader.runs(source):
-        answer = _diagnose(source.name, run)
+    source = Source(path)
+    reader = Reader(source, detailed=detailed)
+    summaries: deque[RunSummary] = deque(maxlen=_MOST_RUNS)
+    chosen: tuple[Triage, Run, Failure | None] | None = None
+    for run in reader.runs():
+        root = find_root(run)
+        answer = _diagnose(source.name, run, root)
         for failure in run.survived:
             reader.tally.add_survived(failure.evidence[0], failure.count)
-        summaries = [*summaries[1 - _MOST_RUNS :], RunSummary(run.line, answer.outcome, answer.cause)]
+        summaries.append(RunSummary(run.line, answer.outcome, answer.cause))
         if not chosen or _weight(answer) >= _weight(chosen[0]):
-            chosen = answer, run
+            chosen = answer, run, root
     assert chosen
-    answer, run = chosen
-    answer.runs, answer.tools, answer.warnings = summaries, sorted(reader.tools), reader.tally.groups()
+    answer, run, root = chosen
+    if answer.cause:
+        _explain(answer, answer.cause, run, root)
+    answer.runs, answer.tools, answer.warnings = list(summaries), sorted(reader.tools), reader.tally.groups()
     answer.facts = run.sheet.finish(run.last_record)
     answer.named_nodes = run.reports.nodes
     answer.suspects = list(find_suspects(run, answer))
@@ -59,27 +65,30 @@ def _weight(answer: Triage) -> int:
     return ("passed", "unknown", "failed").index(answer.outcome) + (answer.cause not in (None, "cause-not-shown"))
 
 
-def _diagnose(log: str, run: Run) -> Triage:
-    root = find_root(run)
+def _diagnose(log: str, run: Run, root: Failure | None) -> Triage:
     if root is None and not run.in_trouble and not any(f.grave and not f.excused for f in run.failures):
         return _without_failure(log, run)
-    answer = Triage(log, "failed", _phase(run, root))
+    phase = _phase(run, root)
+    if root is None:
+        return Triage(log, "failed", phase, run.lost or "cause-not-shown")
+    return Triage(log, "failed", phase, root.cause or ("invalid-node" if phase == "parse" else "unrecognized-error"))
+
+
+def _explain(answer: Triage, cause_id: str, run: Run, root: Failure | None) -> None:
+    """Gives a failure its evidence, node and remedy."""
     if root:
-        answer.cause = root.cause or ("invalid-node" if answer.phase == "parse" else "unrecognized-error")
         answer.evidence = list(root.evidence)
         if root.excused:
             answer.notes.append("The program tried another way after this error; the log does not show that it worked.")
     else:
-        answer.cause = run.lost or "cause-not-shown"
         answer.evidence = [failure.evidence[0] for failure in run.failures[:1] + run.failures[-1:]]
         answer.evidence += [shown for shown, _ in run.endings[:2]] or [*filter(None, [run.traceback])]
     _name_node(answer, run, root)
     if answer.cause == "segfault":
         answer.evidence += [frame for frame, _ in run.frames[:4]]
     answer.evidence = sorted(dict.fromkeys(answer.evidence), key=lambda shown: shown.line)
-    cause = catalogue()[answer.cause]
+    cause = catalogue()[cause_id]
     answer.explanation, answer.remedy = cause.explanation, cause.log_remedy or cause.remedy
-    return answer
 
 
 def _without_failure(log: str, run: Run) -> Triage:

@@ -32,7 +32,7 @@ FACTS = {
         "initializer": rb"Importing initializer: (\S+)",
         "clamping": rb"Weight at index \d+: (-?\d+) is out of range",
         "unnamed": rb"Registering layer: (\(Unnamed Layer\* \d+\))",
-        "layers": rb"(Original|After [\w -]+): (\d+) layers",
+        "layers": rb"(Original|After [\w -]{1,60}): (\d+) layers",
         "fusion": rb"Fusing (?:convolution weights from )?(.+?) with (?:scale )?(.+)",
         "merge": rb"Merging layers: (.+)",
         "tuning_layer": rb"Timing Runner: (.+) \(\w+(?:\[\w+\])?\)",
@@ -45,6 +45,7 @@ FACTS = {
         "cache": rb"iming cache: (?:created )?(\d+) entries, (?:served )?(\d+) hit",
     }.items()
 }
+BARE_FACTS = ("tactic", "node_done")  # nothing is extracted from these
 _DURATIONS = {b"Parse time": "parse", b"Graph optimization time": "graph optimization", b"Engine built": "build"}
 
 
@@ -91,7 +92,7 @@ class FactSheet:
         self._tuned: dict[bytes, tuple[float | None, int]] = {}
 
     def note(self, name: str, line: int, record: bytes) -> None:
-        if name == "tactic":  # a third of a verbose log, with nothing to extract
+        if name == "tactic":
             self.facts.tactics_timed += 1
         elif name == "node_done":
             self.parsing = None
@@ -227,5 +228,5 @@ def _elapsed(start: float | None, end: float | None) -> float | None:
 
 
 _HANDLERS: dict[str, Callable[[FactSheet, int, re.Match[bytes]], None]] = {
-    name: getattr(FactSheet, f"_{name}") for name in FACTS if name not in ("tactic", "node_done")
+    name: getattr(FactSheet, f"_{name}") for name in FACTS if name not in BARE_FACTS
 }

@@ -8,12 +8,13 @@ from typing import Literal, cast
 
 from onnxtrt_debug.causes import Phase, catalogue, warning_kinds
 from onnxtrt_debug.causes.patterns import PatternSet
-from onnxtrt_debug.triage.facts import FACTS
+from onnxtrt_debug.triage.facts import BARE_FACTS, FACTS
 
 Severity = Literal["error", "warning", "info"]
 _GRAVEST_FIRST: tuple[Severity, ...] = ("error", "warning", "info")
 _QUALIFIERS = frozenset({"tensorrt", "front_end", "harmless", "fatal_warning"})  # say nothing on their own
 _OF_AN_ERROR = frozenset({"error", "terminal", "exception", "report_function", "report_code", "report_line"})
+_ORDERLESS = _QUALIFIERS | {"error", "terminal", "exception"}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -28,7 +29,8 @@ class Meaning:
     tools: tuple[str, ...]
     has_signs: bool  # of the run's course, rather than of this record's kind
     eventful: bool  # there is more to do than to note its facts and phase
-    telling: bool  # there is anything to do
+    steps: int  # of effort, to follow it; 0 if there is nothing to do
+    only_counts: bool  # a repeat changes nothing but a count, wherever it stands
 
 
 @cache
@@ -49,11 +51,20 @@ def _expressions() -> PatternSet[tuple[str, str]]:
     for kind in warning_kinds().values():
         labelled += [(pattern, ("warning", kind.id)) for pattern in kind.patterns]
         labelled += [(pattern, ("continues", kind.id)) for pattern in kind.continues]
-    return PatternSet(labelled)
+    return PatternSet((f"(?m){pattern}", label) for pattern, label in labelled)
 
 
 def meaning_of(record: bytes) -> Meaning:
     return _meaning(*(_expressions().indices(record) or ()))
+
+
+def is_quiet(lines: bytes, tools: set[str]) -> bool:
+    """Whether there is nothing to do for any of these records. If so, the tools that they name are added to `tools`."""
+    alone = [_meaning(index) for index in _expressions().indices(lines) or ()]
+    if any(each.steps for each in alone):
+        return False
+    tools.update(tool for each in alone for tool in each.tools)
+    return True
 
 
 @lru_cache(maxsize=4096)
@@ -76,7 +87,6 @@ def _meaning(*indices: int) -> Meaning:
     has_signs = bool(signs - _QUALIFIERS - _OF_AN_ERROR)
     eventful = bool(signs - _QUALIFIERS or has_cause or warnings or severity in ("error", "warning"))
     facts, enters = names("fact"), phase("enters", -1)
-    telling = bool(eventful or facts or enters)
     return Meaning(
         severity,
         signs,
@@ -88,5 +98,6 @@ def _meaning(*indices: int) -> Meaning:
         names("tool"),
         has_signs,
         eventful,
-        telling,
+        steps=2 * eventful + bool(enters) + sum(1 if name in BARE_FACTS else 4 for name in facts),
+        only_counts=signs <= _ORDERLESS and not (warnings or facts or enters),
     )

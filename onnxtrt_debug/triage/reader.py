@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from itertools import compress, repeat
 
 from onnxtrt_debug.causes import Phase
+from onnxtrt_debug.triage.effort import Effort
 from onnxtrt_debug.triage.meaning import Meaning, meaning_of
 from onnxtrt_debug.triage.records import LONGEST_RECORD, Batch, batches, clock, split
 from onnxtrt_debug.triage.run import Run
 from onnxtrt_debug.triage.source import Source
 from onnxtrt_debug.triage.tally import Tally
+from onnxtrt_debug.triage.thinning import DENSE, without_quiet, without_repeats
 
 _TACTIC_WARNINGS = ("tactic-skipped", "tactic-failed")
 _DIGIT = re.compile(rb"[0-9]")
@@ -17,48 +19,79 @@ _ZEROS = bytes.maketrans(b"123456789abcdef", b"0" * 15)
 _BOUNDARIES = frozenset({"banner", "model_header", "passed", "failed"})
 
 
+def _steps(record: bytes, each: Meaning) -> int:
+    """The effort of following a record like this one; none if it can be dropped."""
+    again = not each.severity and _DIGIT.search(record) is not None  # its digits may give it another meaning
+    return each.steps + again + (len(record) > LONGEST_RECORD)
+
+
 class Reader:
     """Reads one log. `tally` and `tools` are about the whole of it."""
 
-    def __init__(self, *, detailed: bool) -> None:
+    def __init__(self, source: Source, *, detailed: bool) -> None:
         self.tally = Tally()
-        self.tools: dict[str, None] = {}
-        self._detailed = detailed
-        self._run = Run(1, detailed=detailed)
+        self.tools: set[str] = set()
+        self._source, self._detailed = source, detailed
+        self._effort = Effort(source.name)
+        self._run = Run(1, self._effort, detailed=detailed)
 
-    def runs(self, source: Source) -> Iterator[Run]:
+    def runs(self) -> Iterator[Run]:
         """Each run, once it has ended."""
-        for batch in batches(source.chunks()):
+        for batch in batches(self._chunks()):
             yield from self._read(batch)
         yield self._run
 
+    def _chunks(self) -> Iterator[bytes]:
+        for chunk in self._source.chunks():
+            self._effort.earn(len(chunk))
+            yield chunk
+
     def _read(self, batch: Batch) -> Iterator[Run]:
+        last, times = batch.records[-8:], {}
+        if batch.glued and last:
+            self._effort.spend(len(batch.records), batch.lines[0])
+        if len(batch.records) > DENSE and not self._awaits_clock(batch):
+            batch, times = without_repeats(without_quiet(batch, self.tools))
+        if batch.records:
+            yield from self._follow(batch, times)
+        self._run.last_record = next((r for r in reversed(last) if clock(r) is not None), self._run.last_record)
+
+    def _awaits_clock(self, batch: Batch) -> bool:
+        return bool(self._run.sheet.wants_clock and b":" in b"".join(batch.records))
+
+    def _follow(self, batch: Batch, times: dict[bytes, int]) -> Iterator[Run]:
         lines, records, glued = batch
+        spend = self._effort.spend
         # Records that differ only in decimal or hex digits are matched once.
         forms = list(map(bytes.translate, records, repeat(_ZEROS)))
         samples = dict(zip(forms, records, strict=True))
+        spend(len(samples) + len(records) // 4, lines[0])
         meanings = dict(zip(samples, map(meaning_of, samples.values()), strict=True))
         for each in set(meanings.values()):
-            self.tools |= dict.fromkeys(each.tools)
+            self.tools.update(each.tools)
         # Most mean nothing, and are dropped in bulk.
-        telling = {
-            form
-            for form, each in meanings.items()
-            if each.telling or len(form) > LONGEST_RECORD or (not each.severity and _DIGIT.search(samples[form]))
-        }
-        for line, record, form in compress(zip(lines, records, forms, strict=False), map(telling.__contains__, forms)):
+        steps = {form: _steps(samples[form], each) for form, each in meanings.items()}
+        chosen = list(map(steps.__getitem__, forms))
+        spend(sum(chosen), lines[0])
+        pieces: list[Batch] = []  # of neighbouring lines with several messages each, which are read together
+        for line, record, form in compress(zip(lines, records, forms, strict=True), chosen):
             each = meanings[form]
             if not each.severity and record != samples[form]:  # "exit code 137" and "exit code 127" differ
                 each = meaning_of(record)
             if not glued and ("glued" in each.signs or len(record) > LONGEST_RECORD):
-                yield from self._read(split(line, record))
+                spend(4 + min(len(record), LONGEST_RECORD) // 16, line)
+                pieces.append(split(line, record))
                 continue
+            if pieces:
+                yield from self._read_pieces(pieces)
             sheet = self._run.sheet
             enters = each.enters if each.enters != sheet.phase and each.severity != "error" else None
             if enters or (each.eventful and not _BOUNDARIES.isdisjoint(each.signs)):
+                spend(2 + len(self._run.failures) // 16, line)
                 if self._begins_run(enters, each.signs):
+                    spend(30, line)
                     yield self._run
-                    self._run = Run(line, detailed=self._detailed)
+                    self._run = Run(line, self._effort, detailed=self._detailed)
                 self._run.announced |= "banner" in each.signs
                 self._run.read_model |= "model_header" in each.signs
                 sheet = self._run.sheet
@@ -69,8 +102,16 @@ class Reader:
             for name in each.facts:
                 sheet.note(name, line, record)
             if each.eventful:
-                self._event(line, record, each, glued)
-        self._run.last_record = next((r for r in reversed(records[-8:]) if clock(r) is not None), self._run.last_record)
+                self._event(line, record, each, glued, times.get(record, 1) if times else 1)
+        if pieces:
+            yield from self._read_pieces(pieces)
+
+    def _read_pieces(self, pieces: list[Batch]) -> Iterator[Run]:
+        lines = [line for piece in pieces for line in piece.lines]
+        records = [record for piece in pieces for record in piece.records]
+        pieces.clear()
+        self._effort.spend(15, lines[0])
+        yield from self._read(Batch(lines, records, True))
 
     def _begins_run(self, enters: Phase | None, signs: frozenset[str]) -> bool:
         run = self._run
@@ -84,7 +125,7 @@ class Reader:
         )
         return bool(again and not run.announced and (run.success or run.in_trouble))
 
-    def _event(self, line: int, record: bytes, each: Meaning, glued: bool) -> None:
+    def _event(self, line: int, record: bytes, each: Meaning, glued: bool, times: int) -> None:
         run, signs = self._run, each.signs
         warnings = each.warnings if glued else each.warnings[:1]
         tactical = False
@@ -100,9 +141,9 @@ class Reader:
         if "harmless" in signs or tactical or (warnings and not (glued and each.has_cause)):
             pass
         elif self._is_error(each, glued):
-            run.error(line, record, each)
+            run.error(line, record, each, times)
         elif each.severity == "warning" and not signs & {"retry", "consequence"}:
-            self.tally.add_unknown(line, record)
+            self.tally.add_unknown(line, record, times)
         if each.has_signs:
             run.see(line, record, each)
 

@@ -1,9 +1,9 @@
 """Splits a log into records: its lines, or the single messages of a line whose newlines were lost."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
-from itertools import count, pairwise, repeat
+from itertools import pairwise
 from typing import NamedTuple
 
 from onnxtrt_debug.causes.patterns import PatternSet
@@ -62,7 +62,7 @@ _CLOCK = re.compile(rb"([0-2][0-9]):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)")
 
 
 class Batch(NamedTuple):
-    lines: Iterable[int]
+    lines: Sequence[int]
     records: list[bytes]
     glued: bool  # the records were cut out of one line
 
@@ -75,12 +75,12 @@ def batches(chunks: Iterable[bytes]) -> Iterator[Batch]:
         if whole and (glued or (line == 1 and len(whole) == 1 and not held)):
             yield split(line, whole.pop(0))
             line, glued = line + 1, False
-        yield Batch(count(line), whole, False)
+        yield Batch(range(line, line + len(whole)), whole, False)
         line += len(whole)
         if len(held) > LONGEST_RECORD:
             batch = split(line, held)
-            held, glued = batch.records.pop(), True
-            yield batch
+            held, glued = batch.records[-1], True
+            yield Batch(batch.lines[:-1], batch.records[:-1], True)
     yield split(line, held) if glued or line == 1 else Batch([line], [held], False)
 
 
@@ -93,7 +93,7 @@ def split(line: int, text: bytes) -> Batch:
     if max(map(len, records)) > LONGEST_RECORD:
         for index in reversed([i for i, record in enumerate(records) if len(record) > LONGEST_RECORD]):
             records[index : index + 1] = _windows(records[index])
-    return Batch(repeat(line), records, True)
+    return Batch([line] * len(records), records, True)
 
 
 @cache

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from onnxtrt_debug.causes import Phase, classify
 from onnxtrt_debug.causes.patterns import expression
+from onnxtrt_debug.triage.effort import Effort
 from onnxtrt_debug.triage.facts import FactSheet
 from onnxtrt_debug.triage.meaning import Meaning
 from onnxtrt_debug.triage.records import decode, evidence, message, shape
@@ -21,6 +22,11 @@ _ENDINGS = ("failed", "aborted", "crash", "hang")
 _PLUGIN = r"(?:for plugin|for op): ([\w:]*\w)"
 
 
+def _taking_apart(record: bytes) -> int:
+    """The steps of effort to find the names in a record. Only a long one can hold many."""
+    return max(70, len(record) - 300)
+
+
 @dataclass
 class Failure:
     """An error message, with its repeats."""
@@ -34,15 +40,16 @@ class Failure:
     report: int  # the index of the parser's report that it belongs to, if that exists
     parsing: tuple[int, bytes, bytes] | None
     plugin: str | None
-    count: int = 1
+    count: int
     grave: bool = False  # with no success after it, it shows that the run failed
     fatal: bool = False  # the program gave up after it
     excused: bool = False  # the program went on another way after it
 
 
 class Run:
-    def __init__(self, line: int, *, detailed: bool) -> None:
+    def __init__(self, line: int, effort: Effort, *, detailed: bool) -> None:
         self.line = line
+        self._effort = effort
         self.sheet = FactSheet(detailed=detailed)
         self.reports = Reports()
         self.failures: list[Failure] = []
@@ -70,6 +77,7 @@ class Run:
     def see(self, line: int, record: bytes, meaning: Meaning) -> None:
         """Takes note of a record's signs."""
         signs = meaning.signs
+        self._effort.spend(4, line)
         if "stderr_lost" in signs:
             self.stderr_lost = self.stderr_lost or line
         if "plugin_wanted" in signs:
@@ -82,11 +90,14 @@ class Run:
             self.frames.append((evidence(line, record), meaning.during))
         if not self.reports.full:
             if "report_header" in signs:
+                self._effort.spend(_taking_apart(record) // 4, line)
                 self.reports.header(line, record)
             if "report_dump" in signs:
+                self._effort.spend(_taking_apart(record) // 4, line)
                 self.reports.dump(line, record)
         if "retry" in signs:
             self.endings.clear()
+            self._effort.spend(len(self.failures) // 8, line)
             for failure in self.failures:
                 failure.fatal, failure.excused = False, True
         if (signs & {"built", "ran"} and meaning.severity != "error") or "passed" in signs:
@@ -106,18 +117,19 @@ class Run:
         """The last note of a tactic that was skipped for lack of memory."""
         return evidence(*self._last_skip) if self._last_skip else None
 
-    def error(self, line: int, record: bytes, meaning: Meaning) -> None:
+    def error(self, line: int, record: bytes, meaning: Meaning, times: int) -> None:
         """Takes a record that is an error by its severity or, with no severity, holds the wording of a cause."""
         signs = meaning.signs
         # Each report has its own last line, though the wording may repeat.
         key = shape(record) + (b"%d" % len(self.reports.nodes) if "report_function" in signs else b"")
         if key in self._seen:
             if repeated := self._seen[key]:
-                repeated.count += 1
+                repeated.count += times
             self._unfinished = None
             return
         if len(self._seen) >= (_MOST_LOOKED_AT if meaning.has_cause else _MOST_ERRORS):
             return
+        self._effort.spend(_taking_apart(record) + len(self.failures) // 16, line)
         stated = meaning.severity == "error"
         from_tensorrt = "error" in signs or (stated and "tensorrt" in signs)
         text = message(record)
@@ -138,6 +150,7 @@ class Run:
                 self._report_index(line, record, signs),
                 self.sheet.parsing,
                 self._plugin_name(),
+                times,
             )
             failure.fatal = failure.cause in _DEATHS or bool(signs & {"terminal", "report_function", "report_line"})
             failure.grave = known_error or "exception" in signs
@@ -149,6 +162,7 @@ class Run:
         if not (failure := self._unfinished):
             return False
         self._unfinished = None
+        self._effort.spend(_taking_apart(record), line)
         failure.evidence.append(evidence(line, record))
         text = decode(record)
         failure.message += "\n" + text[code.start() :] if (code := expression(r"\[\d\d?\] ").search(text)) else ""
@@ -210,6 +224,7 @@ class Run:
     def _succeed(self, line: int, record: bytes, *, built: bool) -> None:
         """What came before did not stop the run. But a program goes on after a failed inference, with wrong results."""
         self.success, self.traceback = evidence(line, record), None
+        self._effort.spend(len(self.failures) // 4, line)
         spoiling = [
             f
             for f in self.failures

@@ -73,23 +73,24 @@ class Source:
             raise InputError(f"{self.name} is an archive. Unpack it first; only gzip, bzip2 and xz are read directly.")
         unpack = next((how for magic, how in _UNPACKERS.items() if re.match(magic, head)), None)
         read = unpack(_Rejoined(head, stream)).read1 if unpack else stream.read
-        held, size = b"" if unpack else head, 0
+        held, size = bytearray(b"" if unpack else head), 0
         try:
             while data := read(CHUNK):
-                held, size = held + data, size + len(data)
+                held += data
+                size += len(data)
                 if size > LARGEST_LOG:
                     raise InputError(
                         f"{self.name} is larger than the limit of {LARGEST_LOG >> 20:,} MiB. "
                         "Give its end instead: tail -c 500M LOG | onnxtrt-debug triage -"
                     )
                 if len(held) >= CHUNK:
-                    yield held
-                    held = b""
+                    yield bytes(held)
+                    held.clear()
         except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
             if not size:
                 raise InputError(f"{self.name} is damaged and cannot be unpacked. Copy it again.") from error
             self.damaged = True
-        yield held
+        yield bytes(held)
 
     def _checked(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         head = next(chunks)

@@ -25,7 +25,7 @@ class Tally:
         elif kind == "fp16-weights" and b"overflow" in record:
             group.matters = "yes"
 
-    def add_unknown(self, line: int, record: bytes) -> None:
+    def add_unknown(self, line: int, record: bytes, times: int) -> None:
         key = shape(record)
         if key not in self._groups:
             if self._unknown >= _MOST_UNKNOWN:
@@ -33,7 +33,7 @@ class Tally:
             elif not message(record):
                 return
             self._unknown += 1
-        (self._groups.get(key) or self._open(key, "other", evidence(line, record))).count += 1
+        (self._groups.get(key) or self._open(key, "other", evidence(line, record))).count += times
 
     def add_survived(self, first: Evidence, count: int) -> None:
         (self._groups.get("error-survived") or self._open("error-survived", "error-survived", first)).count += count
