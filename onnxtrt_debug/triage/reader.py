@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import compress, repeat
+from itertools import compress, count, repeat
 
 from onnxtrt_debug.causes import Phase
 from onnxtrt_debug.triage.effort import Effort
@@ -14,6 +14,7 @@ from onnxtrt_debug.triage.tally import Tally
 from onnxtrt_debug.triage.thinning import DENSE, without_quiet, without_repeats
 
 _TACTIC_WARNINGS = ("tactic-skipped", "tactic-failed")
+_LAST = 8  # records at the end of a run that are searched for a clock
 _DIGIT = re.compile(rb"[0-9]")
 _ZEROS = bytes.maketrans(b"123456789abcdef", b"0" * 15)
 _BOUNDARIES = frozenset({"banner", "model_header", "passed", "failed"})
@@ -47,14 +48,18 @@ class Reader:
             yield chunk
 
     def _read(self, batch: Batch) -> Iterator[Run]:
-        last, times = batch.records[-8:], {}
+        last, times = batch.records[-_LAST:], {}
         if batch.glued and last:
             self._effort.spend(len(batch.records), batch.lines[0])
         if len(batch.records) > DENSE and not self._awaits_clock(batch):
             batch, times = without_repeats(without_quiet(batch, self.tools))
         if batch.records:
             yield from self._follow(batch, times)
-        self._run.last_record = next((r for r in reversed(last) if clock(r) is not None), self._run.last_record)
+        self._note_end(last)
+
+    def _note_end(self, records: list[bytes]) -> None:
+        """Keeps the last of these that has a clock, which ends the run's last phase."""
+        self._run.last_record = next((r for r in reversed(records) if clock(r) is not None), self._run.last_record)
 
     def _awaits_clock(self, batch: Batch) -> bool:
         return bool(self._run.sheet.wants_clock and b":" in b"".join(batch.records))
@@ -74,7 +79,8 @@ class Reader:
         chosen = list(map(steps.__getitem__, forms))
         spend(sum(chosen), lines[0])
         pieces: list[Batch] = []  # of neighbouring lines with several messages each, which are read together
-        for line, record, form in compress(zip(lines, records, forms, strict=True), chosen):
+        for index in compress(count(), chosen):
+            line, record, form = lines[index], records[index], forms[index]
             each = meanings[form]
             if not each.severity and record != samples[form]:  # "exit code 137" and "exit code 127" differ
                 each = meaning_of(record)
@@ -90,6 +96,7 @@ class Reader:
                 spend(2 + len(self._run.failures) // 16, line)
                 if self._begins_run(enters, each.signs):
                     spend(30, line)
+                    self._note_end(records[max(index - _LAST, 0) : index])
                     yield self._run
                     self._run = Run(line, self._effort, detailed=self._detailed)
                 self._run.announced |= "banner" in each.signs

@@ -73,3 +73,8 @@ def test_diff_shows_the_first_step_that_differs_and_the_settings(read, saved):
     assert diff.new_warnings == ["int32-clamped"]
     swapped = read(BUILD, diff=saved(failing, "bad.log"))
     assert (swapped.cause, swapped.diff.differences) == ("segfault", diff.differences)
+
+
+def test_a_run_that_another_follows_ends_by_its_own_clock(read):
+    failing = BUILD.replace("PASSED", "FAILED")
+    assert read(failing + BUILD.replace("23:59", "04:00")).facts.timeline == read(failing).facts.timeline
