@@ -35,8 +35,15 @@ _NOT_TEXT = bytes([*range(7), *range(14, 27)])
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\n]{0,200}(?:\x07|\x1b\\)|\([A-Z])")
 _PASTED_COLOURS = re.compile(rb"\[[0-9]{1,2}(?:;[0-9]{1,3}){0,4}m")  # the escape character itself was lost
 _TYPOGRAPHY = {"\u201c": '"', "\u201d": '"', "\u2018": "'", "\u2019": "'", "\u2026": "...", "\u00a0": " "}
-_DOCKER_TAIL = re.compile(rb'\\n","stream":.*')
-_DOCKER_JSON = {b'{"log":"': b"", b'\\"': b'"', b"\\u003e": b">", b"\\u0026": b"&"}
+_DOCKER_TAIL = re.compile(rb'\\(?:r\\)?n","stream":.*')
+_DOCKER_JSON = {
+    b'{"log":"': b"",
+    b'\\"': b'"',
+    b"\\u003c": b"<",
+    b"\\u003e": b">",
+    b"\\u0026": b"&",
+    b"\\u001b": b"\x1b",
+}
 
 
 class _Rejoined(io.RawIOBase):
@@ -138,16 +145,16 @@ def _cleaned(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 def _clean(data: bytes) -> bytes:
     data = data.replace(b"\0", b"")
+    if data.startswith(b'{"log":"'):
+        data = _DOCKER_TAIL.sub(b"", data)
+        for escaped, plain in _DOCKER_JSON.items():
+            data = data.replace(escaped, plain)
     if b"\x1b" in data:
         data = _ESCAPES.sub(b"", data)
     if b"[0m" in data:
         data = _PASTED_COLOURS.sub(b"", data)
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r\n", b"\n") if b"\n" in data else data.replace(b"\r", b"\n")
-    if data.startswith(b'{"log":"'):
-        data = _DOCKER_TAIL.sub(b"", data)
-        for escaped, plain in _DOCKER_JSON.items():
-            data = data.replace(escaped, plain)
     if not data.isascii():
         for fancy, typed in _TYPOGRAPHY.items():
             data = data.replace(fancy.encode(), typed.encode())

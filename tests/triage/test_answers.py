@@ -19,6 +19,13 @@ def prefixed(prefix):
     return lambda log: "".join(prefix + line for line in log.splitlines(keepends=True))
 
 
+def docker(form):
+    def entry(line):
+        return json.dumps({"log": form.format(line), "stream": "stderr"}, separators=(",", ":")).replace("<", r"\u003c")
+
+    return lambda log: "".join(entry(line) + "\n" for line in log.splitlines())
+
+
 WAYS = {
     "crlf": lambda log: log.replace("\n", "\r\n"),
     "cr": lambda log: log.replace("\n", "\r"),
@@ -35,9 +42,8 @@ WAYS = {
     "compose": prefixed("trt-1  | "),
     "buildkit": prefixed("#14 12.05 "),
     "ci": prefixed("2025-01-02T03:04:05.6789012Z "),
-    "docker json": lambda log: "".join(
-        json.dumps({"log": line + "\n", "stream": "stderr"}, separators=(",", ":")) + "\n" for line in log.splitlines()
-    ),
+    "docker json": docker("{}\n"),
+    "docker json of a terminal": docker("\x1b[31m{}\x1b[0m\r\n"),
     "gzip": lambda log: gzip.compress(log.encode()),
     "gzip of utf-16": lambda log: gzip.compress(log.encode("utf-16")),
     "bzip2": lambda log: bz2.compress(log.encode(), 1),
