@@ -3,27 +3,16 @@
 from collections import deque
 
 from onnxtrt_debug.causes import Phase, catalogue
-from onnxtrt_debug.causes.names import subject
-from onnxtrt_debug.causes.patterns import expression
+from onnxtrt_debug.triage.culprit import name_node
 from onnxtrt_debug.triage.facts import Trail
 from onnxtrt_debug.triage.reader import Reader
-from onnxtrt_debug.triage.records import decode
-from onnxtrt_debug.triage.result import Evidence, RunSummary, Triage
+from onnxtrt_debug.triage.result import RunSummary, Triage
 from onnxtrt_debug.triage.root import find_root
 from onnxtrt_debug.triage.run import Failure, Run
 from onnxtrt_debug.triage.source import Source
 from onnxtrt_debug.triage.suspects import find_suspects
 
 _MOST_RUNS = 100  # listed; all are read
-_MISSING_OP = r"(?:find plugin|registered for op):? ([\w:]*\w)|In function check([A-Z]\w+):\s*\[8\]"
-_IMPORTER = r"In function import([A-Z]\w+):|\(import([A-Z]\w+)\)"
-_NOT_OPS = ("Input", "Inputs", "Model", "Initializers", "FallbackPluginImporter", "LocalFunction")
-# Where these messages hold a name, it is an input's or a file's.
-_ABOUT_NO_NODE = (
-    *("profile-missing", "profile-invalid", "shape-outside-profile", "runtime-binding", "cuda-environment"),
-    *("onnx-unreadable", "segfault", "api-changed", "bad-option", "accuracy-mismatch", "explicit-batch"),
-    *("out-of-memory", "illegal-memory-access", "cuda-context", "int8-calibration", "engine-not-saved"),
-)
 
 
 def read_log(path: str, *, detailed: bool = False) -> tuple[Triage, Trail]:
@@ -83,7 +72,7 @@ def _explain(answer: Triage, cause_id: str, run: Run, root: Failure | None) -> N
     else:
         answer.evidence = [failure.evidence[0] for failure in run.failures[:1] + run.failures[-1:]]
         answer.evidence += [shown for shown, _ in run.endings[:2]] or [*filter(None, [run.traceback])]
-    _name_node(answer, run, root)
+    name_node(answer, run, root)
     if answer.cause == "segfault":
         answer.evidence += [frame for frame, _ in run.frames[:4]]
     answer.evidence = sorted(dict.fromkeys(answer.evidence), key=lambda shown: shown.line)
@@ -121,36 +110,3 @@ def _phase(run: Run, root: Failure | None) -> Phase | None:
     # Few programs say when the parser has finished, so "parse" and "load" may be out of date.
     clues += [*followed, entered] if entered in ("load", "parse") else [entered, *followed]
     return next(filter(None, clues), "parse" if run.reports.nodes else None)
-
-
-def _name_node(answer: Triage, run: Run, root: Failure | None) -> None:
-    report = run.report_of(root) if root else next(iter(run.reports.nodes), None)
-    if report:
-        answer.node, answer.op = report.name, report.op
-        answer.evidence.append(report.at)
-    if not root or root.cause in _ABOUT_NO_NODE:
-        return
-    if root.parsing and not answer.node and answer.phase == "parse" and answer.op in (None, decode(root.parsing[2])):
-        line, name, op = root.parsing
-        answer.node, answer.op = decode(name) or None, decode(op)
-        answer.evidence.append(Evidence(line, f"Parsing node: {decode(name)} [{decode(op)}]"))
-    if answer.phase != "deserialize":
-        same = (root.cause, "no-implementation" if root.cause == "workspace-too-small" else root.cause)
-        related = [f for f in run.failures if f.report == root.report and (report or f.cause in same)]
-        answer.node = answer.node or next(filter(None, (subject(f.message) for f in [root, *related])), None)
-    answer.op = _op(answer, run, root)
-
-
-def _op(answer: Triage, run: Run, root: Failure) -> str | None:
-    """The op at fault, which for a node with a body may be one inside it."""
-    if answer.cause in ("unsupported-op", "plugin-not-registered"):
-        found = expression(_MISSING_OP).search(root.message)
-        report = run.report_of(root)
-        inner = [
-            node.op for node in run.reports.nodes if report and node.number == report.number and node.op != report.op
-        ]
-        plugin = root.plugin if answer.op in (None, "If", "Loop", "Scan") else None
-        return next(filter(None, [found and (found[1] or found[2]), *inner, plugin, answer.op]), None)
-    found = expression(_IMPORTER).search(root.message)
-    importer = found and (found[1] or found[2])
-    return answer.op or (importer if importer not in _NOT_OPS else None)

@@ -222,9 +222,8 @@ class FactSheet:
 def _elapsed(start: float | None, end: float | None) -> float | None:
     if start is None or end is None:
         return None
-    return (
-        round((end - start) % _DAY, 3) if not -60 < end - start < 0 else 0.0
-    )  # two streams may be slightly out of step
+    out_of_step = -60 < end - start < 0  # as two streams may be
+    return 0.0 if out_of_step else round((end - start) % _DAY, 3)
 
 
 _HANDLERS: dict[str, Callable[[FactSheet, int, re.Match[bytes]], None]] = {
