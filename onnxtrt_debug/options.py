@@ -11,6 +11,8 @@ Until = Literal["plan", "parse", "build", "run"]
 Precision = Literal["fp32", "tf32", "fp16", "bf16"]
 Cuda = Literal["cuda-bindings", "pycuda"]
 
+SHAPE_KEYS = ("shapes", "min_shapes", "opt_shapes", "max_shapes")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:

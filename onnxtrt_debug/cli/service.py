@@ -11,14 +11,14 @@ import typer
 from onnxtrt_debug.cli.commands import Folder, Segments
 from onnxtrt_debug.cli.flags import Json, with_options
 from onnxtrt_debug.errors import InputError, UnavailableError
-from onnxtrt_debug.options import Options
+from onnxtrt_debug.options import SHAPE_KEYS, Options
 from onnxtrt_debug.service.settings import ENVIRONMENT, PORT, Settings
 
 COMMANDS = ("bisect", "build", "verify", "fix", "triage")
 
 # A job may set only these. A flag belongs here if it cannot run a command, load code or name a path.
 _OPTIONS = (
-    *("until", "shapes", "min_shapes", "opt_shapes", "max_shapes"),
+    *("until", *SHAPE_KEYS),
     *("fallback_op", "fallback_node", "min_segment_size", "cut_shapes", "shape_propagation"),
     *("timeout", "jobs", "time_budget", "precision", "workspace", "optimization_level", "compute_capability"),
     *("samples", "rtol", "atol", "cuda"),

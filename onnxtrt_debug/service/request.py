@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from onnxtrt_debug.cli import app
 from onnxtrt_debug.cli.service import COMMANDS, JOB_FLAGS
 from onnxtrt_debug.errors import InputError
-from onnxtrt_debug.options import Options
+from onnxtrt_debug.options import SHAPE_KEYS, Options
 from onnxtrt_debug.text import some
 
 IN, OUT, CACHE = "in", "out", "cache"  # in a job's working folder
@@ -29,7 +29,6 @@ _NEVER = {
     "timing_cache": "it names a path on the worker",
     **dict.fromkeys(("inputs", "config", "diff", "model"), "it names a path; upload the file as a part of that name"),
 }
-_SHAPES = ("shapes", "min_shapes", "opt_shapes", "max_shapes")
 _OWN: dict[str, Any] = {"command": str, "tensorrt": str, "gpu": str, "job": str, "fresh": bool}
 
 
@@ -61,7 +60,7 @@ class Request:
                 request.options[name] = typed
         Options(**{f.name: request.options[f.name] for f in dataclasses.fields(Options) if f.name in request.options})
         request._check_parts()
-        if shapes := {name: text for name, text in request.options.items() if name in _SHAPES}:
+        if shapes := {name: text for name, text in request.options.items() if name in SHAPE_KEYS}:
             from onnxtrt_debug.graph.shapes import check_spelling
 
             check_spelling({name: ",".join(texts) for name, texts in shapes.items()})
