@@ -25,6 +25,7 @@ PARTS = {
     "log": "A log to triage.",
     "diff": "A log that passed, as for --diff.",
 }
+_MAY_BE_EMPTY = ("data", "config")  # tensors with no elements; no options
 _MOST_FILES = 4096
 _MOST_TEXT = 64 * 1024  # bytes of options, or of one part's headers
 _HOW = "Send multipart/form-data, as in: curl -F model=@model.onnx"
@@ -51,6 +52,7 @@ class Upload:
         self._size, self._whole = 0, False
         self._headers = bytearray()
         self._open = contextlib.ExitStack()
+        self._empty: str | None = None  # the part under way, while it has no bytes and needs some
         self._takers: list[Callable[[bytes], object]] = []
         boundary = _parameter(content_type, "boundary")
         if not content_type.lower().startswith("multipart/form-data") or not boundary or len(boundary) > 200:
@@ -63,7 +65,7 @@ class Upload:
                 "on_header_end": lambda: self._take_header(b"\n"),
                 "on_headers_finished": self._begin,
                 "on_part_data": lambda data, start, end: self._take_data(data[start:end]),
-                "on_part_end": self._open.close,
+                "on_part_end": self._end,
                 "on_end": lambda: setattr(self, "_whole", True),
             },
         )
@@ -93,6 +95,8 @@ class Upload:
             raise Refusal(400, f"A part's headers are too long. {_HOW}")
 
     def _take_data(self, data: bytes) -> None:
+        if data:
+            self._empty = None
         for take in self._takers:
             take(data)
 
@@ -124,6 +128,15 @@ class Upload:
         file, digest = self._open.enter_context(self._store.writing(f"{self._folder}/{stored}")), hashlib.sha256()
         self._open.callback(lambda: self.contents.update({stored: digest.hexdigest()}))
         self._takers = [digest.update, file.write]
+        self._empty = None if part in _MAY_BE_EMPTY else part
+
+    def _end(self) -> None:
+        self._open.close()
+        if part := self._empty:
+            name = self.files[part][0]
+            raise InputError(
+                f"'{name}', the job's {part} file, is empty. Check the step that wrote it, and send it again."
+            )
 
 
 def _plain_name(name: str, part: str) -> str:

@@ -1,3 +1,4 @@
+import re
 import socket
 import sqlite3
 
@@ -114,3 +115,16 @@ def test_a_wrong_set_up_is_named(tmp_path, words, code, said):
             held.bind(("127.0.0.1", 0))  # ours, and refusing connections
         done = kit.command(*(word.format(port=held.getsockname()[1]) for word in words), cwd=tmp_path, timeout=120)
     assert done.returncode == code and said in done.stderr and "secret" not in done.stderr
+
+
+def test_an_empty_file_is_refused_at_once_unless_it_can_be_valid(service):
+    before = set(service.stored())
+    for answer in (
+        service.post(None, ("model", ("empty", b""))),
+        service.post(None, ("log", ("empty", b""))),
+        service.post(None, ("log", ("a.log", b"text")), ("diff", ("empty", b""))),
+        service.post(HEALTHY, ("inputs", ("empty", b""))),
+    ):
+        assert answer.status_code == 422 and re.match("'empty', .* is empty", answer.json()["detail"]), answer.text
+    assert set(service.stored()) <= before
+    assert service.run(HEALTHY, ("data", ("w.bin", b"")), ("config", ("c.toml", b"")), until="plan")["exit_code"] == 0
