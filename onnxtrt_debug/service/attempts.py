@@ -59,17 +59,12 @@ class Attempts:
                 why = str(error) if isinstance(error, Error) else f"The worker failed: {error!r}. Submit it again."
                 record = {"state": "failed", "exit_code": 3, "summary": _FULL if is_full(error) else printable(why)}
             if record["state"] == "failed":
-                self._discard(job.results)
+                site.discard(job.results)
             if site.jobs.finish(job, **record):
                 log.info("%s: %s. %s", job.id, record["state"], record["summary"])
-                self._discard(*(jobs.folder(job.id, name) for name in (IN, "earlier", "shares")))
+                site.discard_inputs(job.id)
             else:
-                self._discard(job.results)
-
-    def _discard(self, *folders: str) -> None:
-        with contextlib.suppress(Exception):  # they go with the job in any case
-            for name in folders:
-                self.site.store.remove(name)
+                site.discard(job.results)
 
     @contextlib.contextmanager
     def _folder(self, job: Job) -> Iterator[Path]:

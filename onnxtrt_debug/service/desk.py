@@ -36,7 +36,7 @@ class Desk:
         alive = [member for member in self.site.fleet.members() if member.alive] if unfinished else []
         for job in unfinished:
             if not any(member.fits(job.request) for member in alive):
-                job.status.waiting = why_none_fits(job.request, alive)
+                job.status.waiting = f"{why_none_fits(job.request, alive)} It waits for one; 'worker' starts more."
         return [job.status for job in found]
 
     def status(self, job_id: str) -> Status:
@@ -53,7 +53,7 @@ class Desk:
         members = site.fleet.members()
         fitting = [member for member in members if member.fits(request)]
         if members and not fitting:  # one that fits but is down may come back, so its jobs wait
-            raise Refusal(409, why_none_fits(request, members))
+            raise Refusal(409, f"{why_none_fits(request, members)} Start one with 'worker', and submit it again.")
         if "config" in request.files:
             with tempfile.TemporaryDirectory() as scratch:
                 site.store.get(jobs.folder(job_id, IN, "config"), Path(scratch))
@@ -70,6 +70,8 @@ class Desk:
                 self.check_queue(connection.scalar(queued))
                 site.queues.enqueue_in_transaction(connection, ticket("job", job_id, kind), job_id)
             site.jobs.add(connection, job_id, request, digest=digest, **answer or {"state": "queued", "kind": kind})
+        if answer is not None:
+            site.discard_inputs(job_id)
 
     def _take_over_folder(self, job_id: str, earlier: Job) -> None:
         if earlier.status.state != "succeeded" or not earlier.request.fills_folder:

@@ -51,10 +51,7 @@ def why_none_fits(request: Request, members: Iterable[Member]) -> str:
     ]
     have = some(sorted({str(member) for member in members if member.alive}), 6)
     there = f"the workers have {have}" if have else "none is running"
-    return (
-        f"No worker fits: the job needs {', '.join(filter(None, wants))}, and {there}. It waits for one; "
-        f"'worker' starts more."
-    )
+    return f"No worker fits: the job needs {', '.join(filter(None, wants))}, and {there}."
 
 
 class Fleet:

@@ -12,7 +12,8 @@ from sqlalchemy.exc import SQLAlchemyError
 from onnxtrt_debug.errors import Error, InputError, UnavailableError
 from onnxtrt_debug.service import database
 from onnxtrt_debug.service.fleet import Fleet
-from onnxtrt_debug.service.jobs import Jobs
+from onnxtrt_debug.service.jobs import Jobs, folder
+from onnxtrt_debug.service.request import IN
 from onnxtrt_debug.service.settings import Settings
 from onnxtrt_debug.service.status import UNFINISHED
 from onnxtrt_debug.service.store import Store
@@ -70,6 +71,14 @@ class Site:
     def _found_store(self, identity: str) -> None:
         with self._store(identity) as store, store.writing(_MARKER) as marker:
             marker.write(b"The files of an onnxtrt-debug service.\n")
+
+    def discard(self, *folders: str) -> None:
+        with contextlib.suppress(Exception):  # they go with their job in any case
+            for name in folders:
+                self.store.remove(name)
+
+    def discard_inputs(self, job_id: str) -> None:
+        self.discard(*(folder(job_id, name) for name in (IN, "earlier", "shares")))
 
     def least_busy(self, kinds: Collection[str]) -> str:
         """Of these workers' kinds, the one with the fewest jobs for each worker."""

@@ -31,6 +31,7 @@ def test_the_cache_needs_the_same_content_and_options_and_outlives_its_source(se
     first = service.run(HEALTHY, name="cache.onnx", until="plan")
     twin = service.post(HEALTHY, name="cache.onnx", until="plan", samples=3).json()
     assert (first["cached"], twin["cached"], twin["state"]) == (False, True, "succeeded")
+    assert len(service.stored(twin["id"])) == len(twin["files"])  # and not its upload
     for made, more in ((FAULTY, {}), (HEALTHY, {"samples": 2}), (HEALTHY, {"fresh": True})):
         other = service.post(made, name="cache.onnx", until="plan", **more).json()
         assert not other["cached"] and other["state"] != "succeeded"

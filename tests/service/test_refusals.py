@@ -128,3 +128,8 @@ def test_an_empty_file_is_refused_at_once_unless_it_can_be_valid(service):
         assert answer.status_code == 422 and re.match("'empty', .* is empty", answer.json()["detail"]), answer.text
     assert set(service.stored()) <= before
     assert service.run(HEALTHY, ("data", ("w.bin", b"")), ("config", ("c.toml", b"")), until="plan")["exit_code"] == 0
+
+
+def test_a_job_that_no_worker_fits_is_not_said_to_wait(service):
+    answer = service.post(HEALTHY, gpu="no such card")
+    assert answer.status_code == 409 and "submit it again" in answer.text and "waits" not in answer.text
