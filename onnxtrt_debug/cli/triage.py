@@ -1,6 +1,5 @@
 """The `triage` command."""
 
-import shutil
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -31,7 +30,7 @@ def triage(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line for each log.")] = False,
 ) -> None:
     """Explains TensorRT logs: the outcome, the root cause, the node and the next step."""
-    from onnxtrt_debug.render.triage import render_triage
+    from onnxtrt_debug.render.triage import triaged
 
     if [*logs, diff].count("-") > 1 or (diff == "-" and len(logs) > 1):
         raise InputError("Standard input can be read only once. Save the log to a file.")
@@ -52,8 +51,7 @@ def triage(
         if as_json:
             print(answer.to_json(), flush=True)
         else:
-            width = min(shutil.get_terminal_size((120, 0)).columns, 160)
-            show([[""]] * (position > 1) + [[line] for line in render_triage(answer, width).split("\n")])
+            show([*[[""]] * (position > 1), *triaged(answer)])
     if html and answers:
         from onnxtrt_debug.render.html.triage import write_triage_page
 

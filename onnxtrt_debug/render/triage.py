@@ -1,9 +1,11 @@
 """A triaged log as one screen of plain text."""
 
+import shutil
 import textwrap
 from collections.abc import Iterator
 from itertools import groupby
 
+from onnxtrt_debug.render.lines import Line
 from onnxtrt_debug.text import count, printable, some
 from onnxtrt_debug.triage.result import Departure, Evidence, Facts, ModelMatch, Triage, WarningGroup
 
@@ -20,6 +22,12 @@ def render_triage(answer: Triage, width: int = 120) -> str:
         blocks.insert(1, _departure(answer.diff))
     parts = [f"{_heading(answer)}\n{verdict(answer)}", *(_table(block, max(width, 60)) for block in blocks)]
     return "\n\n".join(filter(None, parts))
+
+
+def triaged(answer: Triage) -> list[Line]:
+    """As wide as the terminal."""
+    width = min(shutil.get_terminal_size((120, 0)).columns, 160)
+    return [[line] for line in render_triage(answer, width).split("\n")]
 
 
 def _table(rows: Iterator[Row], width: int) -> str:

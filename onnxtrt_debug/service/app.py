@@ -16,9 +16,9 @@ from onnxtrt_debug.render.html.markup import STYLE
 from onnxtrt_debug.service import database
 from onnxtrt_debug.service.desk import Desk
 from onnxtrt_debug.service.guard import COOKIE, Guard, cookie_for
+from onnxtrt_debug.service.log import log
 from onnxtrt_debug.service.refusal import Refusal
 from onnxtrt_debug.service.routes import routes
-from onnxtrt_debug.service.site import log
 from onnxtrt_debug.service.status import State
 from onnxtrt_debug.service.store import is_full
 
@@ -30,9 +30,8 @@ def application(desk: Desk, token: str | None, stopping: Callable[[], bool]) -> 
     app = FastAPI(title="onnxtrt-debug", version=__version__, docs_url=None, redoc_url=None)
     app.add_middleware(Guard, token=token, public=[*_STATIC, "/healthz"])
     app.include_router(routes(desk, stopping))
-    for kind in (Error, OSError, SQLAlchemyError, ClientDisconnect):
+    for kind in (Error, OSError, SQLAlchemyError, ClientDisconnect, RequestValidationError):
         app.add_exception_handler(kind, _answer_error)
-    app.add_exception_handler(RequestValidationError, _answer_error)
     for path in _STATIC:
         app.add_api_route(path, _static, include_in_schema=False)
 

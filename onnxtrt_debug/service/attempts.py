@@ -17,9 +17,10 @@ from onnxtrt_debug.service import jobs, outcomes, running, shares
 from onnxtrt_debug.service.fleet import Member
 from onnxtrt_debug.service.handshake import Handshake
 from onnxtrt_debug.service.jobs import Job
+from onnxtrt_debug.service.log import log
 from onnxtrt_debug.service.request import CACHE, IN, OUT
 from onnxtrt_debug.service.reuse import reused
-from onnxtrt_debug.service.site import Site, log
+from onnxtrt_debug.service.site import Site
 from onnxtrt_debug.service.store import is_full
 from onnxtrt_debug.text import printable
 

@@ -13,11 +13,11 @@ from onnxtrt_debug.service.jobs import Job
 from onnxtrt_debug.service.refusal import Refusal
 from onnxtrt_debug.service.request import IN, Request, check_config
 from onnxtrt_debug.service.reuse import digest_of, reused
+from onnxtrt_debug.service.settings import DAY
 from onnxtrt_debug.service.site import Site, ticket
 from onnxtrt_debug.service.status import UNFINISHED, Status
 
 _ID = re.compile("[0-9a-f]{21}")
-_DAY = 86400
 
 
 class Desk:
@@ -90,10 +90,10 @@ class Desk:
 
     def sweep(self) -> None:
         """Deletes what is past its time, and the files of uploads that a killed server never finished."""
-        site, kept = self.site, self.site.settings.keep_days * _DAY
+        site, kept = self.site, self.site.settings.keep_days * DAY
         for job in site.jobs.expired(kept):
             self.delete(job.id)
         site.fleet.forget_silent(kept)
         for orphan in set(site.store.folders("jobs")) - site.jobs.ids():
-            if _ID.fullmatch(orphan) and jobs.age(orphan) > _DAY:
+            if _ID.fullmatch(orphan) and jobs.age(orphan) > DAY:
                 site.store.remove(jobs.folder(orphan))

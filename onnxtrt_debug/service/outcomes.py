@@ -1,7 +1,6 @@
 """Each command's result in words: a line for the job's record, and the summary that the local command prints."""
 
 import json
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -48,8 +47,7 @@ def described(command: str, result: Any, folder: Path) -> Iterable[Line]:
     if command == "fix":
         return fix.fixed(restore(FixResult, result))
     if command == "triage":
-        width = min(shutil.get_terminal_size((120, 0)).columns, 160)
-        return [[line] for line in triage.render_triage(restore(Triage, result), width).split("\n")]
+        return triage.triaged(restore(Triage, result))
     return report.summary(restore(Report, result), folder)
 
 

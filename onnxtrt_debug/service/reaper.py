@@ -5,7 +5,8 @@ from pathlib import Path
 
 from dbos import DBOS
 
-from onnxtrt_debug.service.site import Site, log
+from onnxtrt_debug.service.log import log
+from onnxtrt_debug.service.site import Site
 
 MOST_RECOVERIES = 3
 _GIVEN_UP = ("ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED")

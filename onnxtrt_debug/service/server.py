@@ -13,8 +13,9 @@ from onnxtrt_debug.service import child, database
 from onnxtrt_debug.service.app import application
 from onnxtrt_debug.service.desk import Desk
 from onnxtrt_debug.service.guard import is_loopback
-from onnxtrt_debug.service.settings import ENVIRONMENT, Settings
-from onnxtrt_debug.service.site import Site, log, start_logging
+from onnxtrt_debug.service.log import log, start_logging
+from onnxtrt_debug.service.settings import DAY, ENVIRONMENT, Settings
+from onnxtrt_debug.service.site import Site
 
 _SHORTEST_TOKEN = 16
 _RESTART_AFTER = 5  # seconds
@@ -78,7 +79,7 @@ def _keep_worker(settings: Settings, stop: threading.Event) -> None:
 
 
 def _keep_sweeping(desk: Desk, stop: threading.Event) -> None:
-    while not stop.wait(min(max(desk.site.settings.keep_days * 86400 / 10, 1), 600)):
+    while not stop.wait(min(max(desk.site.settings.keep_days * DAY / 10, 1), 600)):
         try:
             desk.sweep()
         except Exception as error:  # the next sweep tries again

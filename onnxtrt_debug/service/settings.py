@@ -6,6 +6,7 @@ from pathlib import Path
 from onnxtrt_debug.errors import InputError
 
 MIB = 2**20
+DAY = 86400  # seconds
 PORT = 8750
 ENVIRONMENT = {name: f"ONNXTRT_DEBUG_{name.upper()}" for name in ("database", "store", "token", "server")}
 

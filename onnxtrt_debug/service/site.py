@@ -1,7 +1,6 @@
 """What the server and the workers share: the database, the queues in it, and the store."""
 
 import contextlib
-import logging
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -23,13 +22,6 @@ VERSION = "1"  # of the workflows' names, arguments and steps. DBOS gives a job 
 SERIALIZER = DBOSPortableJSONSerializer()
 UNPLACED = "unplaced"  # the queue that no worker listens to
 _MARKER = "site"
-_EXPECTED = (  # how DBOS tells a worker that a job was cancelled, deleted or given up
-    dbos_errors.DBOSAwaitedWorkflowCancelledError,
-    dbos_errors.DBOSNonExistentWorkflowError,
-    dbos_errors.DBOSAwaitedWorkflowMaxRecoveryAttemptsExceeded,
-)
-
-log = logging.getLogger("onnxtrt_debug.service")
 
 
 class Site:
@@ -91,13 +83,3 @@ class Site:
 
 def ticket(workflow: str, workflow_id: str, kind: str) -> EnqueueOptions:
     return {"workflow_name": workflow, "workflow_id": workflow_id, "queue_name": kind, "app_version": VERSION}
-
-
-def start_logging() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    log.propagate = False
-    (dbos_log := logging.getLogger("dbos")).setLevel(logging.ERROR)
-    dbos_log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], _EXPECTED)))

@@ -47,17 +47,14 @@ class Store:
     def exists(self, name: str) -> bool:
         return bool(self._files.exists(self._at(name)))
 
-    def local_path(self, name: str) -> Path | None:
-        return Path(self._at(name)) if self._local else None
-
     def reading(self, name: str) -> BinaryIO:
         return cast(BinaryIO, self._files.open(self._at(name), "rb"))
 
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:
         """When the block ends, the file is on the disk or in the bucket."""
-        if path := self.local_path(name):
-            path.parent.mkdir(parents=True, exist_ok=True)
+        if self._local:
+            Path(self._at(name)).parent.mkdir(parents=True, exist_ok=True)
         with self._files.open(self._at(name), "wb") as file:
             yield file
             if self._local:

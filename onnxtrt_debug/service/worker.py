@@ -17,9 +17,10 @@ from onnxtrt_debug.pipeline.doctor import doctor
 from onnxtrt_debug.service import database
 from onnxtrt_debug.service.attempts import Attempts
 from onnxtrt_debug.service.fleet import Member
+from onnxtrt_debug.service.log import log, start_logging
 from onnxtrt_debug.service.reaper import MOST_RECOVERIES, reap
 from onnxtrt_debug.service.settings import Settings
-from onnxtrt_debug.service.site import APPLICATION, SERIALIZER, VERSION, Site, log, start_logging
+from onnxtrt_debug.service.site import APPLICATION, SERIALIZER, VERSION, Site
 from onnxtrt_debug.text import slug
 
 _POLL = 0.1  # seconds between looks at the queue
