@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from onnxtrt_debug.render.lines import Line
+from onnxtrt_debug.render.verdict import headline, tone
 from onnxtrt_debug.report import Advice, Backend, Finding, Parity, Report, Segment
 from onnxtrt_debug.text import count, some
 
 _BACKENDS = {"tensorrt_rtx": "TensorRT-RTX", "tensorrt": "TensorRT"}
+_STYLES = {"good": "bold green", "bad": "bold red", "unsure": "bold yellow"}
 _MOST_FINDINGS = 20
 _MOST_SEGMENTS = 12
 
@@ -26,12 +28,7 @@ def summary(report: Report, folder: Path) -> Iterator[Line]:
     yield [(model.name, "bold"), f"  {count(model.nodes, 'node')}, opset {model.opset}{backend}"]
     yield []
     own = [(i, finding) for i, finding in enumerate(report.findings, 1) if finding.command == report.command]
-    yield [
-        (
-            headline(report, [finding for _, finding in own]),
-            "bold red" if own else "bold green" if report.complete else "bold yellow",
-        )
-    ]
+    yield [(headline(report), _STYLES[tone(report)])]
     for number, finding in own[:_MOST_FINDINGS]:
         yield []
         yield from _finding(number, finding, folder)
@@ -54,52 +51,6 @@ def summary(report: Report, folder: Path) -> Iterator[Line]:
     yield from (line for advice in shown for line in warning(advice))
     yield []
     yield [_stages(report), "      ", (str(folder / "report.html"), "bold")]
-
-
-def headline(report: Report, findings: list[Finding]) -> str:
-    inside = [segment for segment in report.segments if segment.target == "tensorrt"]
-    built = sum(segment.engine is not None for segment in inside)
-    verb = "parse as" if report.stages.get("parse") in ("passed", "failed") else "make"
-    result = (
-        f"build as {count(built, 'engine')}"
-        if built and built == len(inside)
-        else f"{verb} {count(len(inside), 'TensorRT segment')}"
-    )
-    outside = sum(segment.nodes for segment in report.segments if segment.target != "tensorrt")
-    unfinished = "" if report.complete else " (unfinished: there may be more)"
-    if findings:
-        blamed = len({node.output for finding in findings for node in finding.nodes})
-        head = count(len(findings), "fault") + (f" in {count(blamed, 'node')}" if blamed else "") + unfinished
-        if not blamed or not inside or not report.complete:
-            return head
-        return (
-            f"{head}; {count(outside, 'node')} left outside, and the rest {result}"
-            if outside
-            else f"{head}; all nodes {result}"
-        )
-    if not report.complete:
-        return "Inconclusive: no fault found, but not all could be checked"
-    if report.command == "build":
-        return f"{count(built, 'engine')} ready"
-    if report.backend is None:
-        return (
-            f"A plan only, with no TensorRT asked: {count(len(inside), 'TensorRT segment')}, "
-            f"{count(outside, 'node')} outside"
-        )
-    done = [
-        verb
-        for stage, verb in (
-            ("check", "passes the check"),
-            ("parse", "parses"),
-            ("build", "builds"),
-            ("run", "matches onnxruntime"),
-        )
-        if report.stages.get(stage) == "passed"
-    ]
-    subject = (
-        "the model" if len(report.segments) == 1 and inside else f"each of {count(len(inside), 'TensorRT segment')}"
-    )
-    return f"No fault found: {subject} {', '.join(done[:-1])}{' and ' * (len(done) > 1)}{''.join(done[-1:])}"
 
 
 def title(finding: Finding) -> str:
@@ -154,6 +105,8 @@ def version_table(report: Report) -> list[list[str]]:
             for cause, v in zip(row.causes, report.versions, strict=True)
         )
         table.append([what, *cells])
+    if (more := len(report.by_version) - _MOST_FINDINGS) > 0:
+        table.append([f"... and {more:,} more in report.json", *[""] * len(report.versions)])
     table.append(["the model", *(verdicts[version.exit_code] for version in report.versions)])
     return table
 
@@ -212,12 +165,13 @@ def parity(result: Parity) -> str:
     return verdict + figures + (f", {result.latency_ms:.3g} ms" if result.latency_ms else "")
 
 
+def warning_text(advice: Advice) -> str:
+    return f"{advice.id}{f' x{advice.count}' * (advice.count > 1)}: {advice.message}"
+
+
 def warning(advice: Advice) -> Iterator[Line]:
     harmless = bool(advice.details) and all(detail.harmless for detail in advice.details)
-    yield [
-        ("note " if harmless else "warning ", "dim" if harmless else "yellow"),
-        f"{advice.id}{f' x{advice.count}' * (advice.count > 1)}: {advice.message}",
-    ]
+    yield [("note ", "dim") if harmless else ("warning ", "yellow"), warning_text(advice)]
     details = [d for d in advice.details if not d.harmless and advice.id != "shape-defaulted"]
     for detail in details[:3]:
         yield [(f"   {detail.node + ': ' if detail.node else ''}{detail.text[:200]}", "dim")]

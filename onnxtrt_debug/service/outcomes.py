@@ -10,6 +10,7 @@ from onnxtrt_debug.render import fix, report, triage
 from onnxtrt_debug.render.html.fix import fix_page
 from onnxtrt_debug.render.html.triage import triage_page
 from onnxtrt_debug.render.lines import Line
+from onnxtrt_debug.render.verdict import headline
 from onnxtrt_debug.report import Report, restore
 from onnxtrt_debug.text import printable
 from onnxtrt_debug.triage.result import Triage
@@ -23,8 +24,7 @@ def result_file(command: str) -> str:
 def conclude(command: str, result: Any, folder: Path) -> str:
     """Completes the job's folder, and gives the verdict."""
     if command not in ("fix", "triage"):
-        found = restore(Report, result)
-        return report.headline(found, [finding for finding in found.findings if finding.command == command])
+        return headline(restore(Report, result))
     _change_paths(result, ("log", "diff.baseline", "model", "model.subgraph", "output"), Path())
     (folder / result_file(command)).write_text(json.dumps(result) + "\n")
     if command == "fix":

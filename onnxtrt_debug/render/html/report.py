@@ -12,7 +12,8 @@ from onnxtrt_debug.render.html.files import link
 from onnxtrt_debug.render.html.findings import card
 from onnxtrt_debug.render.html.markup import folded, page, row, section, table, tag
 from onnxtrt_debug.render.html.segments import chart, segment_map, segment_table
-from onnxtrt_debug.render.report import backend_name, headline, parity, version_table
+from onnxtrt_debug.render.report import backend_name, parity, version_table, warning_text
+from onnxtrt_debug.render.verdict import headline, tone
 from onnxtrt_debug.report import Advice, Report
 from onnxtrt_debug.text import count, some
 
@@ -37,8 +38,6 @@ def report_page(report: Report, folder: Path) -> bytes:
 
 def _verdict(report: Report) -> Element:
     model = report.model
-    own = [finding for finding in report.findings if finding.command == report.command]
-    earlier = len(report.findings) - len(own)
     about = [count(model.nodes, "node"), f"opset {model.opset}", backend_name(report.backend) if report.backend else ""]
     stages = [
         tag("span", f"{stage} {status}{f' ({why})' if why else ''}", class_=f"chip {_TONES.get(status, '')}")
@@ -46,16 +45,11 @@ def _verdict(report: Report) -> Element:
         if (status := report.stages.get(stage))
         for why in [report.stages.get(f"{stage}_reason")]
     ]
-    clear = report.exit_code == 0 and report.backend and not earlier
-    tone = "bad" if report.exit_code == 1 else "good" if clear else "unsure"
-    rest = f". Earlier runs found {count(earlier, 'fault')}, listed below" if earlier else None
-    if report.exit_code and report.complete and not own:
-        rest = ". But another TensorRT does not pass it"
     return tag(
         "header",
         tag("h1", model.name),
         tag("p", " · ".join(filter(None, [*about, f"{report.command} took {report.seconds:.1f} s"])), class_="dim"),
-        tag("p", headline(report, own), rest, class_=f"verdict {tone}"),
+        tag("p", headline(report), class_=f"verdict {tone(report)}"),
         tag("p", *stages),
     )
 
@@ -90,7 +84,7 @@ def _mixed(report: Report) -> Element | None:
 
 
 def _warning(advice: Advice) -> Element:
-    text = f"{advice.id}{f' x{advice.count}' * (advice.count > 1)}: {advice.message}"
+    text = warning_text(advice)
     details = [f"{detail.node}: {detail.text}" if detail.node else detail.text for detail in advice.details]
     if len(details) > _MOST_DETAILS:
         details[_MOST_DETAILS:] = [f"and {len(details) - _MOST_DETAILS:,} more in report.json"]

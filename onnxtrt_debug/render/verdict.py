@@ -1,0 +1,69 @@
+"""A report in one sentence and one colour, the same in the terminal, on the page and in the service."""
+
+from typing import Literal
+
+from onnxtrt_debug.report import Finding, Report
+from onnxtrt_debug.text import count
+
+_PASSES = {"check": "passes the check", "parse": "parses", "build": "builds", "run": "matches onnxruntime"}
+
+
+def tone(report: Report) -> Literal["good", "bad", "unsure"]:
+    """Good only if something was judged, and the folder holds no finding of any command."""
+    if report.exit_code == 1:
+        return "bad"
+    return "good" if report.exit_code == 0 and report.backend and _inside(report) and not report.findings else "unsure"
+
+
+def headline(report: Report) -> str:
+    if own := [finding for finding in report.findings if finding.command == report.command]:
+        return _faults(report, own)
+    if report.exit_code and report.complete:
+        other = "finds faults" if report.exit_code == 1 else "is inconclusive"
+        return f"The first TensorRT finds no fault, but another {other}"
+    earlier = f". Earlier runs found {count(len(report.findings), 'fault')}" if report.findings else ""
+    return _no_fault(report) + earlier
+
+
+def _inside(report: Report) -> int:
+    return sum(segment.target == "tensorrt" for segment in report.segments)
+
+
+def _built(report: Report) -> int:
+    return sum(segment.target == "tensorrt" and segment.engine is not None for segment in report.segments)
+
+
+def _outside(report: Report) -> int:
+    return sum(segment.nodes for segment in report.segments if segment.target != "tensorrt")
+
+
+def _faults(report: Report, findings: list[Finding]) -> str:
+    blamed = len({node.output for finding in findings for node in finding.nodes})
+    head = count(len(findings), "fault") + (f" in {count(blamed, 'node')}" if blamed else "")
+    if not report.complete:
+        return f"{head} (unfinished: there may be more)"
+    if not blamed or not (inside := _inside(report)):
+        return head
+    verb = "parse as" if report.stages.get("parse") in ("passed", "failed") else "make"
+    rest = f"{verb} {count(inside, 'TensorRT segment')}"
+    if _built(report) == inside:
+        rest = f"build as {count(inside, 'engine')}"
+    if outside := _outside(report):
+        return f"{head}; {count(outside, 'node')} left outside, and the rest {rest}"
+    return f"{head}; all nodes {rest}"
+
+
+def _no_fault(report: Report) -> str:
+    inside = _inside(report)
+    segments = count(inside, "TensorRT segment")
+    if not report.complete:
+        return "Inconclusive: no fault found, but not all could be checked"
+    if report.command == "build":
+        return f"{count(_built(report), 'engine')} ready"
+    if report.backend is None:
+        return f"A plan only, with no TensorRT asked: {segments}, {count(_outside(report), 'node')} outside"
+    if not inside:
+        return "No fault found, but no node is left for TensorRT"
+    done = [verb for stage, verb in _PASSES.items() if report.stages.get(stage) == "passed"]
+    subject = "the model" if len(report.segments) == 1 else f"each of {segments}"
+    return f"No fault found: {subject} {', '.join(done[:-1])}{' and ' * (len(done) > 1)}{''.join(done[-1:])}"
