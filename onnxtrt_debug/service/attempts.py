@@ -17,9 +17,10 @@ from onnxtrt_debug.service import jobs, outcomes, running, shares
 from onnxtrt_debug.service.fleet import Member
 from onnxtrt_debug.service.handshake import Handshake
 from onnxtrt_debug.service.jobs import Job
+from onnxtrt_debug.service.log import log
 from onnxtrt_debug.service.request import CACHE, IN, OUT
 from onnxtrt_debug.service.reuse import reused
-from onnxtrt_debug.service.site import Site, log
+from onnxtrt_debug.service.site import Site
 from onnxtrt_debug.service.store import is_full
 from onnxtrt_debug.text import printable
 
@@ -59,17 +60,12 @@ class Attempts:
                 why = str(error) if isinstance(error, Error) else f"The worker failed: {error!r}. Submit it again."
                 record = {"state": "failed", "exit_code": 3, "summary": _FULL if is_full(error) else printable(why)}
             if record["state"] == "failed":
-                self._discard(job.results)
+                site.discard(job.results)
             if site.jobs.finish(job, **record):
                 log.info("%s: %s. %s", job.id, record["state"], record["summary"])
-                self._discard(*(jobs.folder(job.id, name) for name in (IN, "earlier", "shares")))
+                site.discard_inputs(job.id)
             else:
-                self._discard(job.results)
-
-    def _discard(self, *folders: str) -> None:
-        with contextlib.suppress(Exception):  # they go with the job in any case
-            for name in folders:
-                self.site.store.remove(name)
+                site.discard(job.results)
 
     @contextlib.contextmanager
     def _folder(self, job: Job) -> Iterator[Path]:

@@ -13,11 +13,11 @@ from onnxtrt_debug.service.jobs import Job
 from onnxtrt_debug.service.refusal import Refusal
 from onnxtrt_debug.service.request import IN, Request, check_config
 from onnxtrt_debug.service.reuse import digest_of, reused
+from onnxtrt_debug.service.settings import DAY
 from onnxtrt_debug.service.site import Site, ticket
 from onnxtrt_debug.service.status import UNFINISHED, Status
 
 _ID = re.compile("[0-9a-f]{21}")
-_DAY = 86400
 
 
 class Desk:
@@ -36,7 +36,7 @@ class Desk:
         alive = [member for member in self.site.fleet.members() if member.alive] if unfinished else []
         for job in unfinished:
             if not any(member.fits(job.request) for member in alive):
-                job.status.waiting = why_none_fits(job.request, alive)
+                job.status.waiting = f"{why_none_fits(job.request, alive)} It waits for one; 'worker' starts more."
         return [job.status for job in found]
 
     def status(self, job_id: str) -> Status:
@@ -53,7 +53,7 @@ class Desk:
         members = site.fleet.members()
         fitting = [member for member in members if member.fits(request)]
         if members and not fitting:  # one that fits but is down may come back, so its jobs wait
-            raise Refusal(409, why_none_fits(request, members))
+            raise Refusal(409, f"{why_none_fits(request, members)} Start one with 'worker', and submit it again.")
         if "config" in request.files:
             with tempfile.TemporaryDirectory() as scratch:
                 site.store.get(jobs.folder(job_id, IN, "config"), Path(scratch))
@@ -70,6 +70,8 @@ class Desk:
                 self.check_queue(connection.scalar(queued))
                 site.queues.enqueue_in_transaction(connection, ticket("job", job_id, kind), job_id)
             site.jobs.add(connection, job_id, request, digest=digest, **answer or {"state": "queued", "kind": kind})
+        if answer is not None:
+            site.discard_inputs(job_id)
 
     def _take_over_folder(self, job_id: str, earlier: Job) -> None:
         if earlier.status.state != "succeeded" or not earlier.request.fills_folder:
@@ -88,10 +90,10 @@ class Desk:
 
     def sweep(self) -> None:
         """Deletes what is past its time, and the files of uploads that a killed server never finished."""
-        site, kept = self.site, self.site.settings.keep_days * _DAY
+        site, kept = self.site, self.site.settings.keep_days * DAY
         for job in site.jobs.expired(kept):
             self.delete(job.id)
         site.fleet.forget_silent(kept)
         for orphan in set(site.store.folders("jobs")) - site.jobs.ids():
-            if _ID.fullmatch(orphan) and jobs.age(orphan) > _DAY:
+            if _ID.fullmatch(orphan) and jobs.age(orphan) > DAY:
                 site.store.remove(jobs.folder(orphan))

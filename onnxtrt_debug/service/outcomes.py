@@ -1,7 +1,6 @@
 """Each command's result in words: a line for the job's record, and the summary that the local command prints."""
 
 import json
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from onnxtrt_debug.render import fix, report, triage
 from onnxtrt_debug.render.html.fix import fix_page
 from onnxtrt_debug.render.html.triage import triage_page
 from onnxtrt_debug.render.lines import Line
+from onnxtrt_debug.render.verdict import headline
 from onnxtrt_debug.report import Report, restore
 from onnxtrt_debug.text import printable
 from onnxtrt_debug.triage.result import Triage
@@ -24,8 +24,7 @@ def result_file(command: str) -> str:
 def conclude(command: str, result: Any, folder: Path) -> str:
     """Completes the job's folder, and gives the verdict."""
     if command not in ("fix", "triage"):
-        found = restore(Report, result)
-        return report.headline(found, [finding for finding in found.findings if finding.command == command])
+        return headline(restore(Report, result))
     _change_paths(result, ("log", "diff.baseline", "model", "model.subgraph", "output"), Path())
     (folder / result_file(command)).write_text(json.dumps(result) + "\n")
     if command == "fix":
@@ -48,8 +47,7 @@ def described(command: str, result: Any, folder: Path) -> Iterable[Line]:
     if command == "fix":
         return fix.fixed(restore(FixResult, result))
     if command == "triage":
-        width = min(shutil.get_terminal_size((120, 0)).columns, 160)
-        return [[line] for line in triage.render_triage(restore(Triage, result), width).split("\n")]
+        return triage.triaged(restore(Triage, result))
     return report.summary(restore(Report, result), folder)
 
 

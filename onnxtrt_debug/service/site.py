@@ -1,7 +1,6 @@
 """What the server and the workers share: the database, the queues in it, and the store."""
 
 import contextlib
-import logging
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -12,7 +11,8 @@ from sqlalchemy.exc import SQLAlchemyError
 from onnxtrt_debug.errors import Error, InputError, UnavailableError
 from onnxtrt_debug.service import database
 from onnxtrt_debug.service.fleet import Fleet
-from onnxtrt_debug.service.jobs import Jobs
+from onnxtrt_debug.service.jobs import Jobs, folder
+from onnxtrt_debug.service.request import IN
 from onnxtrt_debug.service.settings import Settings
 from onnxtrt_debug.service.status import UNFINISHED
 from onnxtrt_debug.service.store import Store
@@ -22,13 +22,6 @@ VERSION = "1"  # of the workflows' names, arguments and steps. DBOS gives a job 
 SERIALIZER = DBOSPortableJSONSerializer()
 UNPLACED = "unplaced"  # the queue that no worker listens to
 _MARKER = "site"
-_EXPECTED = (  # how DBOS tells a worker that a job was cancelled, deleted or given up
-    dbos_errors.DBOSAwaitedWorkflowCancelledError,
-    dbos_errors.DBOSNonExistentWorkflowError,
-    dbos_errors.DBOSAwaitedWorkflowMaxRecoveryAttemptsExceeded,
-)
-
-log = logging.getLogger("onnxtrt_debug.service")
 
 
 class Site:
@@ -71,6 +64,14 @@ class Site:
         with self._store(identity) as store, store.writing(_MARKER) as marker:
             marker.write(b"The files of an onnxtrt-debug service.\n")
 
+    def discard(self, *folders: str) -> None:
+        with contextlib.suppress(Exception):  # they go with their job in any case
+            for name in folders:
+                self.store.remove(name)
+
+    def discard_inputs(self, job_id: str) -> None:
+        self.discard(*(folder(job_id, name) for name in (IN, "earlier", "shares")))
+
     def least_busy(self, kinds: Collection[str]) -> str:
         """Of these workers' kinds, the one with the fewest jobs for each worker."""
         load = self.jobs.counts("kind", *UNFINISHED)
@@ -82,13 +83,3 @@ class Site:
 
 def ticket(workflow: str, workflow_id: str, kind: str) -> EnqueueOptions:
     return {"workflow_name": workflow, "workflow_id": workflow_id, "queue_name": kind, "app_version": VERSION}
-
-
-def start_logging() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    log.propagate = False
-    (dbos_log := logging.getLogger("dbos")).setLevel(logging.ERROR)
-    dbos_log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], _EXPECTED)))

@@ -1,44 +1,39 @@
 """Turns the runs of a log into one answer."""
 
+from collections import deque
+
 from onnxtrt_debug.causes import Phase, catalogue
-from onnxtrt_debug.causes.names import subject
-from onnxtrt_debug.causes.patterns import expression
+from onnxtrt_debug.triage.culprit import name_node
 from onnxtrt_debug.triage.facts import Trail
 from onnxtrt_debug.triage.reader import Reader
-from onnxtrt_debug.triage.records import decode
-from onnxtrt_debug.triage.result import Evidence, RunSummary, Triage
+from onnxtrt_debug.triage.result import RunSummary, Triage
 from onnxtrt_debug.triage.root import find_root
 from onnxtrt_debug.triage.run import Failure, Run
 from onnxtrt_debug.triage.source import Source
 from onnxtrt_debug.triage.suspects import find_suspects
 
 _MOST_RUNS = 100  # listed; all are read
-_MISSING_OP = r"(?:find plugin|registered for op):? ([\w:]*\w)|In function check([A-Z]\w+):\s*\[8\]"
-_IMPORTER = r"In function import([A-Z]\w+):|\(import([A-Z]\w+)\)"
-_NOT_OPS = ("Input", "Inputs", "Model", "Initializers", "FallbackPluginImporter", "LocalFunction")
-# Where these messages hold a name, it is an input's or a file's.
-_ABOUT_NO_NODE = (
-    *("profile-missing", "profile-invalid", "shape-outside-profile", "runtime-binding", "cuda-environment"),
-    *("onnx-unreadable", "segfault", "api-changed", "bad-option", "accuracy-mismatch", "explicit-batch"),
-    *("out-of-memory", "illegal-memory-access", "cuda-context", "int8-calibration", "engine-not-saved"),
-)
 
 
 def read_log(path: str, *, detailed: bool = False) -> tuple[Triage, Trail]:
     """The answer for a log and, if `detailed`, the steps of the run that it is about."""
-    source, reader = Source(path), Reader(detailed=detailed)
-    summaries: list[RunSummary] = []
-    chosen: tuple[Triage, Run] | None = None
-    for run in reader.runs(source):
-        answer = _diagnose(source.name, run)
+    source = Source(path)
+    reader = Reader(source, detailed=detailed)
+    summaries: deque[RunSummary] = deque(maxlen=_MOST_RUNS)
+    chosen: tuple[Triage, Run, Failure | None] | None = None
+    for run in reader.runs():
+        root = find_root(run)
+        answer = _diagnose(source.name, run, root)
         for failure in run.survived:
             reader.tally.add_survived(failure.evidence[0], failure.count)
-        summaries = [*summaries[1 - _MOST_RUNS :], RunSummary(run.line, answer.outcome, answer.cause)]
+        summaries.append(RunSummary(run.line, answer.outcome, answer.cause))
         if not chosen or _weight(answer) >= _weight(chosen[0]):
-            chosen = answer, run
+            chosen = answer, run, root
     assert chosen
-    answer, run = chosen
-    answer.runs, answer.tools, answer.warnings = summaries, sorted(reader.tools), reader.tally.groups()
+    answer, run, root = chosen
+    if answer.cause:
+        _explain(answer, answer.cause, run, root)
+    answer.runs, answer.tools, answer.warnings = list(summaries), sorted(reader.tools), reader.tally.groups()
     answer.facts = run.sheet.finish(run.last_record)
     answer.named_nodes = run.reports.nodes
     answer.suspects = list(find_suspects(run, answer))
@@ -59,27 +54,30 @@ def _weight(answer: Triage) -> int:
     return ("passed", "unknown", "failed").index(answer.outcome) + (answer.cause not in (None, "cause-not-shown"))
 
 
-def _diagnose(log: str, run: Run) -> Triage:
-    root = find_root(run)
+def _diagnose(log: str, run: Run, root: Failure | None) -> Triage:
     if root is None and not run.in_trouble and not any(f.grave and not f.excused for f in run.failures):
         return _without_failure(log, run)
-    answer = Triage(log, "failed", _phase(run, root))
+    phase = _phase(run, root)
+    if root is None:
+        return Triage(log, "failed", phase, run.lost or "cause-not-shown")
+    return Triage(log, "failed", phase, root.cause or ("invalid-node" if phase == "parse" else "unrecognized-error"))
+
+
+def _explain(answer: Triage, cause_id: str, run: Run, root: Failure | None) -> None:
+    """Gives a failure its evidence, node and remedy."""
     if root:
-        answer.cause = root.cause or ("invalid-node" if answer.phase == "parse" else "unrecognized-error")
         answer.evidence = list(root.evidence)
         if root.excused:
             answer.notes.append("The program tried another way after this error; the log does not show that it worked.")
     else:
-        answer.cause = run.lost or "cause-not-shown"
         answer.evidence = [failure.evidence[0] for failure in run.failures[:1] + run.failures[-1:]]
         answer.evidence += [shown for shown, _ in run.endings[:2]] or [*filter(None, [run.traceback])]
-    _name_node(answer, run, root)
+    name_node(answer, run, root)
     if answer.cause == "segfault":
         answer.evidence += [frame for frame, _ in run.frames[:4]]
     answer.evidence = sorted(dict.fromkeys(answer.evidence), key=lambda shown: shown.line)
-    cause = catalogue()[answer.cause]
+    cause = catalogue()[cause_id]
     answer.explanation, answer.remedy = cause.explanation, cause.log_remedy or cause.remedy
-    return answer
 
 
 def _without_failure(log: str, run: Run) -> Triage:
@@ -112,36 +110,3 @@ def _phase(run: Run, root: Failure | None) -> Phase | None:
     # Few programs say when the parser has finished, so "parse" and "load" may be out of date.
     clues += [*followed, entered] if entered in ("load", "parse") else [entered, *followed]
     return next(filter(None, clues), "parse" if run.reports.nodes else None)
-
-
-def _name_node(answer: Triage, run: Run, root: Failure | None) -> None:
-    report = run.report_of(root) if root else next(iter(run.reports.nodes), None)
-    if report:
-        answer.node, answer.op = report.name, report.op
-        answer.evidence.append(report.at)
-    if not root or root.cause in _ABOUT_NO_NODE:
-        return
-    if root.parsing and not answer.node and answer.phase == "parse" and answer.op in (None, decode(root.parsing[2])):
-        line, name, op = root.parsing
-        answer.node, answer.op = decode(name) or None, decode(op)
-        answer.evidence.append(Evidence(line, f"Parsing node: {decode(name)} [{decode(op)}]"))
-    if answer.phase != "deserialize":
-        same = (root.cause, "no-implementation" if root.cause == "workspace-too-small" else root.cause)
-        related = [f for f in run.failures if f.report == root.report and (report or f.cause in same)]
-        answer.node = answer.node or next(filter(None, (subject(f.message) for f in [root, *related])), None)
-    answer.op = _op(answer, run, root)
-
-
-def _op(answer: Triage, run: Run, root: Failure) -> str | None:
-    """The op at fault, which for a node with a body may be one inside it."""
-    if answer.cause in ("unsupported-op", "plugin-not-registered"):
-        found = expression(_MISSING_OP).search(root.message)
-        report = run.report_of(root)
-        inner = [
-            node.op for node in run.reports.nodes if report and node.number == report.number and node.op != report.op
-        ]
-        plugin = root.plugin if answer.op in (None, "If", "Loop", "Scan") else None
-        return next(filter(None, [found and (found[1] or found[2]), *inner, plugin, answer.op]), None)
-    found = expression(_IMPORTER).search(root.message)
-    importer = found and (found[1] or found[2])
-    return answer.op or (importer if importer not in _NOT_OPS else None)
