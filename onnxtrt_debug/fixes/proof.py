@@ -1,11 +1,11 @@
 """Whether a rewritten model computes what the one before it did, in onnxruntime."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, TypeProto, helper
+from onnx import ModelProto, TypeProto, helper
 
 from onnxtrt_debug.graph import infer, walk
 from onnxtrt_debug.graph.cut import cut, leaving
@@ -14,10 +14,9 @@ from onnxtrt_debug.graph.runtime import CannotRun, Session, Values, dtype_of
 from onnxtrt_debug.parity.compare import TOLERANCES, Tolerance, difference, precision_of, summed_up
 from onnxtrt_debug.report import Difference, Parity
 
-_FLOAT32 = Tolerance(1e-4, 1e-6, 0.0)  # the same arithmetic in another order
+FLOAT32 = Tolerance(1e-4, 1e-6, 0.0)  # the same arithmetic in another order
 _TIES = 1e-3  # the share of quantized values that may round to the next level
 _AMPLIFIED = 0.999  # the least cosine behind quantizers, which blow such a step up
-_WIDER = (10, 100, 1000)  # factors on a sample's floats, to reach a mask that the usual ones miss
 
 
 class Broken(Exception):
@@ -35,8 +34,7 @@ def compare_changes(old: Graph, new: Graph, samples: Iterable[Values]) -> Parity
         return Parity(True, 0, [])
     needed = new.upstream(results, set(changed).__contains__)
     reads = {name for n in needed for name in new.reads[n] if new.producer.get(name) not in needed}
-    wanted = [*results, *sorted(reads.intersection(old.producer).difference(new.constants))]
-    source = cut(old, old.upstream(wanted), wanted, lambda name: old.inputs[name].type, lambda name: None).model
+    source = making(old, [*results, *sorted(reads.intersection(old.producer).difference(new.constants))])
     reference, session, found = Session(source, old.folder), None, []
     tolerance = _tolerance(source)
     for want in _runs(reference, old, samples):
@@ -52,61 +50,10 @@ def compare_changes(old: Graph, new: Graph, samples: Iterable[Values]) -> Parity
     return summed_up(found)
 
 
-def reach_masks(old: Graph, names: Collection[str], samples: Iterable[Values]) -> tuple[list[Values], list[str]]:
-    """Wider samples that make the named NonZero nodes select something, and the nodes for which none does."""
-    idle = [node.name for node in walk.nested(old.nodes) if node.op_type == "NonZero" and node.name in names]
-    if not idle:
-        return [], []
-    usual, extra = list(samples), []
-    watched = {name: n for n in old.live for node in walk.nested([old.nodes[n]]) if (name := node.name) in idle}
-    wanted = list(dict.fromkeys(name for n in watched.values() for name in old.makes[n]))
-    source = cut(old, old.upstream(wanted), wanted, lambda name: old.inputs[name].type, lambda name: None).model
-    session = Session(source, old.folder)
-    # Nothing in a body can be read, so a mask there counts as reached where emptying it changes the results.
-    emptied = {
-        name: Session(_emptied(source, name), old.folder) for name, n in watched.items() if old.nodes[n].name != name
-    }
-
-    def selects(name: str, feeds: Values, results: Values) -> bool:
-        made = old.makes[watched[name]]
-        if name not in emptied:
-            return bool(results[made[0]].size)
-        without = emptied[name].run(feeds)
-        return any(difference(each, without[each], results[each], _FLOAT32).status == "mismatch" for each in made)
-
-    idle = list(watched)
-    for i, sample in enumerate([*usual, *(_scaled(first, factor) for first in usual[:1] for factor in _WIDER)]):
-        if not idle:
-            break
-        try:
-            results = session.run(feeds := fitted(old, sample))
-            left = [name for name in idle if not selects(name, feeds, results)]
-        except CannotRun:
-            continue
-        extra += [sample] * (i >= len(usual) and left != idle)
-        idle = left
-    return extra, idle
-
-
-def _scaled(sample: Values, factor: int) -> Values:
-    with np.errstate(over="ignore"):
-        return {
-            name: np.asarray(x * factor, x.dtype) if isinstance(x, np.ndarray) and x.dtype.kind == "f" else x
-            for name, x in sample.items()
-        }
-
-
-def _emptied(model: ModelProto, name: str) -> ModelProto:
-    """A copy in which the named NonZero, within a body, selects nothing."""
-    result = ModelProto()
-    result.CopyFrom(model)
-    bodies: list[GraphProto] = [body for node in walk.every_node(result) for body in walk.bodies(node)]
-    body, n = next((body, n) for body in bodies for n, node in enumerate(body.node) if node.name == name)
-    mask, shape, zeros = body.node[n].input[0], f"{name}/emptied.shape", f"{name}/emptied"
-    body.node[n].input[0] = zeros
-    body.node.insert(n, helper.make_node("ConstantOfShape", [shape], [zeros]))
-    body.node.insert(n, helper.make_node("Shape", [mask], [shape]))
-    return result
+def making(graph: Graph, names: Iterable[str]) -> ModelProto:
+    """The part of the model that computes these tensors from its inputs."""
+    wanted = list(dict.fromkeys(names))
+    return cut(graph, graph.upstream(wanted), wanted, lambda name: graph.inputs[name].type, lambda name: None).model
 
 
 def compare_models(old: Graph, new: Graph, samples: Iterable[Values]) -> Parity:
@@ -176,7 +123,7 @@ def _type_of(value: Any) -> TypeProto:
 
 def _tolerance(model: ModelProto) -> Tolerance:
     low = TOLERANCES[precision_of(model, "exact")].noise
-    return Tolerance(low, 1e-5, 0.0) if low else _FLOAT32
+    return Tolerance(low, 1e-5, 0.0) if low else FLOAT32
 
 
 def _is_quantized(model: ModelProto) -> bool:

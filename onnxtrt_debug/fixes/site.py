@@ -183,7 +183,7 @@ class Site:
         self.replaced.append((node, list(results)))
 
     def caution(self, text: str) -> None:
-        """Adds to the summary's note a condition under which the result at this node is not exact."""
+        """States a condition that the result at this node rests on. The verdict is then `conditional`, not `exact`."""
         self.cautions.append(text)
 
     def retype(self, tensor: Tensor, kind: TypeProto) -> None:

@@ -16,6 +16,7 @@ from onnxtrt_debug.graph.load import check_output
 from onnxtrt_debug.graph.runtime import CannotRun
 from onnxtrt_debug.options import Options
 from onnxtrt_debug.pipeline.fix_bench import Bench
+from onnxtrt_debug.pipeline.fix_judge import is_comparable, verified
 from onnxtrt_debug.pipeline.fix_result import Applied, FixResult, IoChange, Refused, Status
 from onnxtrt_debug.pipeline.fix_search import Draft, Search
 from onnxtrt_debug.pipeline.folder import SCRATCH
@@ -76,6 +77,7 @@ def fix_on(search: Search, output: Path, forced: Collection[str] = ()) -> FixRes
     engines = [segment for segment in report.segments if segment.target == "tensorrt"]
     blamed = {name for finding in report.findings for node in finding.nodes for name in (node.name, *node.inner)}
     reasons = {**search.declined, **search.refused}
+    known = {rewrite.name: rewrite for rewrite in search.rewrites}
     shown = {"shape-defaulted", "unverified", "fix-breaks", "backend-fallback"}
     return FixResult(
         model=own.model.name,
@@ -85,7 +87,7 @@ def fix_on(search: Search, output: Path, forced: Collection[str] = ()) -> FixRes
         stages=report.stages,
         profile=draft.loaded.sampler.profile,
         engines=len(engines) if all(segment.engine for segment in engines) else 0,
-        rewrites=_merged([_settled(step, check) for step in draft.steps]),
+        rewrites=_merged([_settled(step, known[step.rewrite], check) for step in draft.steps]),
         io_changes=list(_io_changes(bench.original.graph, graph)),
         check=check,
         remaining=[replace(finding, reproducer=None, log=None, inputs=None) for finding in report.findings],
@@ -116,7 +118,7 @@ def _end_to_end(bench: Bench, draft: Draft) -> Parity | None:
 
 def _status(draft: Draft, report: Report, check: Parity | None) -> Status:
     if check and not check.passed:
-        comparable = check.outputs and all(d.shape == d.expected_shape and not d.nan + d.inf for d in check.outputs)
+        comparable = check.outputs and all(map(is_comparable, check.outputs))
         if not (comparable and any(step.verdict == "approximate" for step in draft.steps)):
             return "differs"
     if report.findings:
@@ -128,11 +130,12 @@ def _status(draft: Draft, report: Report, check: Parity | None) -> Status:
     return "healthy" if not draft.steps else "fixed" if check else "unverified"
 
 
-def _settled(step: Applied, check: Parity | None) -> Applied:
+def _settled(step: Applied, rewrite: Rewrite, check: Parity | None) -> Applied:
     """A step that could not be run by itself is vouched for by the whole model."""
     if step.verdict != "unverified" or step.is_unreached or not (check and check.passed):
         return step
-    return replace(step, verdict="exact", samples=check.samples, note="It was compared only within the whole model.")
+    note = f"It was compared only within the whole model. {rewrite.note}".strip()
+    return replace(verified(step, rewrite, check.samples), note=note)
 
 
 def _merged(steps: list[Applied]) -> list[Applied]:
@@ -143,7 +146,7 @@ def _merged(steps: list[Applied]) -> list[Applied]:
             merged[key] = replace(step, nodes=list(step.nodes))
             continue
         first.nodes += step.nodes
-        first.note = max(first.note, step.note, key=len)  # the one with a caution
+        first.conditions = list(dict.fromkeys([*first.conditions, *step.conditions]))
         first.error, first.samples = max(first.error, step.error), min(first.samples, step.samples)
         first.bytes_added += step.bytes_added
         first.nodes_added += step.nodes_added

@@ -17,12 +17,13 @@ class Applied:
     rewrite: str
     summary: str
     nodes: list[str]
-    verdict: Literal["exact", "approximate", "unverified"]
+    verdict: Literal["exact", "conditional", "approximate", "unverified"]
     error: float  # the largest difference that onnxruntime showed, over the reference's peak
     samples: int
     bytes_added: int
     nodes_added: int
     note: str = ""  # what it costs, or why it is unverified
+    conditions: list[str] = field(default_factory=list)  # what its being exact rests on, and no sample can prove
 
     @property
     def is_unreached(self) -> bool:

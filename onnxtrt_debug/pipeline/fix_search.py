@@ -4,28 +4,25 @@ onnxruntime judges a rewrite at once. TensorRT judges it in the next bisection: 
 like any other, and if nothing cures that one, the rewrite that made it is taken back and the next is tried.
 """
 
-import itertools
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from onnxtrt_debug.errors import InputError
 from onnxtrt_debug.fixes import surgery
 from onnxtrt_debug.fixes.facts import Facts
-from onnxtrt_debug.fixes.proof import Broken, compare_changes, reach_masks
+from onnxtrt_debug.fixes.proof import Broken
 from onnxtrt_debug.fixes.rewrite import Rewrite
 from onnxtrt_debug.fixes.rules.function_definition import function_definition
 from onnxtrt_debug.fixes.targets import Culprit, culprits
-from onnxtrt_debug.graph import ops, walk, weights
-from onnxtrt_debug.graph.index import Graph
-from onnxtrt_debug.graph.runtime import CannotRun
-from onnxtrt_debug.parity.compare import in_words
+from onnxtrt_debug.graph import ops, walk
 from onnxtrt_debug.pipeline.fix_bench import Bench
+from onnxtrt_debug.pipeline.fix_judge import judge
 from onnxtrt_debug.pipeline.fix_result import Applied
 from onnxtrt_debug.pipeline.loaded import Loaded
 from onnxtrt_debug.report import Report
-from onnxtrt_debug.text import count, some
+from onnxtrt_debug.text import count
 
 _DEEPEST = 8  # rewrites of the results of rewrites
 _PATIENCE = 2  # how often the search steps back within the result of one rewrite, before it gives that one up
@@ -136,11 +133,7 @@ class Search:
         self.bench.job.say(f"rewriting {count(len(done), 'node')}: {rewrite.name}")
         try:
             loaded = self.bench.open(edit.model)
-            gone = {other for name in done for other in (name, *edit.along[name])}
-            step = self._judge(
-                rewrite, [name for name in names if name in gone], draft.loaded.graph, loaded.graph, gone
-            )
-            step.note = " ".join([*dict.fromkeys(edit.cautions), step.note]).strip()
+            step = judge(rewrite, names, edit, draft.loaded.graph, loaded.graph, self.bench.samples)
         except (Broken, InputError) as error:
             if len(done) == 1:
                 self.refused[rewrite.name, done[0]] = " ".join(str(error).split())
@@ -154,26 +147,6 @@ class Search:
                 )
             )
         return Draft(loaded, [*draft.steps, step], origins)
-
-    def _judge(self, rewrite: Rewrite, names: list[str], old: Graph, new: Graph, gone: set[str]) -> Applied:
-        added = [after - before for before, after in zip(_size(old), _size(new), strict=True)]
-        step = Applied(rewrite.name, rewrite.summary, names, "exact", 0.0, 0, added[0], added[1], rewrite.note)
-        try:
-            wider, idle = reach_masks(old, gone if "NonZero" in rewrite.ops else (), self.bench.samples())
-            parity = compare_changes(old, new, itertools.chain(self.bench.samples(), wider))
-        except CannotRun as error:
-            return replace(step, verdict="unverified", note=f"onnxruntime cannot run the original: {error}")
-        for found in parity.outputs:
-            close = rewrite.approximate and found.shape == found.expected_shape and not found.nan + found.inf
-            if found.status == "mismatch" and not close:
-                raise Broken(in_words(found))
-        if idle:
-            note = f"No sample makes {some(idle, 2)} select anything. Give one that does with --inputs."
-            return replace(step, verdict="unverified", samples=parity.samples, note=note)
-        worst = max((found.max_rel for found in parity.outputs), default=0.0)
-        return replace(
-            step, verdict="approximate" if rewrite.approximate else "exact", error=worst, samples=parity.samples
-        )
 
     def _take_back(self, draft: Draft, report: Report) -> int | None:
         """Refuses the rewrites whose nodes are culprits that nothing cures. Gives the earliest of their steps."""
@@ -211,9 +184,3 @@ def _was_of_use(draft: Draft, origin: Origin) -> bool:
     """Whether a later step rewrote a node that this one laid open."""
     later = (name for step in draft.steps[origin.step + 1 :] for name in step.nodes)
     return any(draft.origins.get(name) == origin for name in later)
-
-
-def _size(graph: Graph) -> tuple[int, int]:
-    """The bytes and the nodes of a model."""
-    outside = sum(span.length for tensor in walk.every_tensor(graph.model) if (span := weights.span_of(tensor)))
-    return graph.model.ByteSize() + outside, sum(1 for _ in walk.every_node(graph.model))

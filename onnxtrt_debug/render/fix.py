@@ -61,8 +61,10 @@ def headline(result: "FixResult") -> str:
         )
     if result.status == "fixed" and any(step.verdict == "approximate" for step in result.rewrites):
         return "Fixed approximately: it builds as one engine, with the error below"
+    if result.status == "fixed" and any(step.conditions for step in result.rewrites):
+        return f"{_HEADLINES['fixed']}, under the conditions below"
     if result.status == "unverified" and result.check:
-        return "Unverified: it builds as one engine, but no sample reaches a rewritten mask"
+        return "Unverified: it builds as one engine, but no sample tests a rewritten mask"
     return _HEADLINES[result.status]
 
 
@@ -79,3 +81,4 @@ def _applied(step: "Applied") -> Iterator[Line]:
         f"{error}, {cost}, {step.nodes_added:+,} node{'s' * (abs(step.nodes_added) != 1)}",
         f". {step.note[:300]}" * bool(step.note),
     ]
+    yield from ([("   condition: ", "yellow"), condition] for condition in step.conditions)

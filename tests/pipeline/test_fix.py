@@ -8,7 +8,10 @@ import pytest
 
 import onnxtrt_debug
 from onnxtrt_debug import InputError, Options, rewrite
+from onnxtrt_debug.fixes.rules.small_matrices import elimination
 from onnxtrt_debug.graph import weights
+from onnxtrt_debug.render.fix import headline
+from onnxtrt_debug.render.html.fix import fix_page
 from tests import kit
 from tests.fixes.cases import CASES, MASKING, code, f32, graph
 
@@ -126,6 +129,25 @@ def test_an_approximate_rewrite_needs_its_flag_and_states_its_error(fix):
     assert (allowed.exit_code, allowed.rewrites[0].verdict) == (0, "approximate")
     assert allowed.rewrites[0].error > 0.01
     assert not allowed.check.passed
+
+
+def test_a_rewrite_with_conditions_is_not_called_exact(fix):
+    @rewrite("Det")
+    def doubting(s):
+        s.caution(f"{s.node.name} is finite.")
+        return elimination.rule(s)
+
+    result = fix(graph("float[2,2,2] x", "d = Det(x) n = Neg(x) e = Det(n) y = Add(d, e)"), rewrites=[doubting])
+
+    (step,) = result.rewrites
+    assert (result.exit_code, step.verdict, step.conditions) == (0, "conditional", ["D is finite.", "E is finite."])
+    assert headline(result).endswith("under the conditions below")
+    assert b"E is finite." in fix_page(result)
+
+
+def test_a_mask_of_one_element_is_verified_by_selecting_it(fix):
+    result = fix(graph("float[1] x", f"{MASKING} y = ReduceSum<keepdims=0>(v)", z=f32(-1e9)))
+    assert (result.status, [step.verdict for step in result.rewrites]) == ("fixed", ["exact"])
 
 
 def test_a_wrong_rewrite_is_not_kept_although_later_nodes_hide_it(fix, fixed):
@@ -282,14 +304,20 @@ def test_the_engine_of_a_fixed_model_matches(case, fix):
 
 @pytest.mark.parametrize("nested", [False, True])
 @pytest.mark.parametrize(
-    ("threshold", "status", "verdict"), [(50, "fixed", "exact"), (1e9, "unverified", "unverified")]
+    ("threshold", "status", "verdict"),
+    [
+        (50, "fixed", "exact"),
+        (-50, "fixed", "exact"),
+        (1e9, "unverified", "unverified"),
+        (-1e9, "unverified", "unverified"),
+    ],
 )
-def test_a_mask_is_verified_only_by_a_sample_that_it_selects_from(fix, nested, threshold, status, verdict):
+def test_a_mask_is_verified_only_by_a_sample_that_it_selects_a_part_of(fix, nested, threshold, status, verdict):
     body = f"{MASKING} y = ReduceSum<keepdims=0>(v)"
     if nested:
         then = f"t () => (float p) {{ {MASKING} p = ReduceSum<keepdims=0>(v) }}"
         other = "e () => (float q) { q = Neg(top) }"
-        body = f"top = ReduceMax<keepdims=0>(x) c = Greater(top, z) y = If<then_branch={then}, else_branch={other}>(c)"
+        body = f"top = ReduceMax<keepdims=0>(x) c = Equal(top, top) y = If<then_branch={then}, else_branch={other}>(c)"
     result = fix(graph("float[4,5] x", body, z=f32(threshold)))
     assert (result.status, [step.verdict for step in result.rewrites]) == (status, [verdict])
 
