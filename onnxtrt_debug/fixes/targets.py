@@ -17,21 +17,27 @@ class Culprit:
     own: tuple[str, ...]  # at fault, or the calls of the function at fault
     around: tuple[str, ...]  # the nodes whose bodies hold those, innermost first
     near: tuple[str, ...]  # those that the fault needs, and where the finding names no node of a body, all of them
+    finding: Finding
+
+    def fails_as(self, earlier: "Culprit") -> bool:
+        """Whether both have the same kind of fault. One that a cut has come to cure is a lesser one."""
+        now, then = ((each.stage, each.cause, each.cured_by_cut) for each in (self.finding, earlier.finding))
+        return now == then
 
 
 def culprits(graph: Graph, finding: Finding) -> Iterator[Culprit]:
     context = tuple(node.name for node in finding.context)
     if not finding.nodes and finding.cured_by_folding and graph.nodes:  # it is about something that no node reads
-        yield Culprit((), (graph.nodes[0].name,), ())
+        yield Culprit((), (graph.nodes[0].name,), (), finding)
     for blamed in finding.nodes:
         if blamed.output not in graph.producer:
             continue
         top = graph.nodes[graph.producer[blamed.output]]
         paths = [path for name in blamed.inner for path in _paths(graph, top, name)]
         for path in paths:
-            yield Culprit((path[-1],), tuple(reversed(path[:-1])), context)
+            yield Culprit((path[-1],), tuple(reversed(path[:-1])), context, finding)
         if not paths:
-            yield Culprit((top.name,), (), (*(node.name for node in walk.nested([top])), *context)[1:])
+            yield Culprit((top.name,), (), (*(node.name for node in walk.nested([top])), *context)[1:], finding)
 
 
 def _paths(graph: Graph, node: NodeProto, name: str) -> Iterator[list[str]]:

@@ -17,7 +17,7 @@ from onnxtrt_debug.graph.runtime import CannotRun
 from onnxtrt_debug.options import Options
 from onnxtrt_debug.pipeline.fix_bench import Bench
 from onnxtrt_debug.pipeline.fix_judge import is_comparable, verified
-from onnxtrt_debug.pipeline.fix_result import Applied, FixResult, IoChange, Refused, Status
+from onnxtrt_debug.pipeline.fix_result import Applied, FixResult, IoChange, Refused, Status, involved
 from onnxtrt_debug.pipeline.fix_search import Draft, Search
 from onnxtrt_debug.pipeline.folder import SCRATCH
 from onnxtrt_debug.pipeline.job import Listener, new_workers, running
@@ -75,8 +75,7 @@ def fix_on(search: Search, output: Path, forced: Collection[str] = ()) -> FixRes
         bench.job.say("writing the model")
         weights.save(graph.model, graph.folder, output)
     engines = [segment for segment in report.segments if segment.target == "tensorrt"]
-    blamed = {name for finding in report.findings for node in finding.nodes for name in (node.name, *node.inner)}
-    reasons = {**search.declined, **search.refused}
+    blamed = {name for finding in report.findings for name in involved(finding)}
     known = {rewrite.name: rewrite for rewrite in search.rewrites}
     shown = {"shape-defaulted", "unverified", "fix-breaks", "backend-fallback"}
     return FixResult(
@@ -93,7 +92,7 @@ def fix_on(search: Search, output: Path, forced: Collection[str] = ()) -> FixRes
         remaining=[replace(finding, reproducer=None, log=None, inputs=None) for finding in report.findings],
         refused=[
             Refused(rewrite, node, why)
-            for (rewrite, node), why in reasons.items()
+            for (rewrite, node), why in {**search.declined, **search.refused}.items()
             if node in blamed or rewrite in forced
         ],
         warnings=[a for a in own.warnings if a.id in shown] + ([] if report.complete else report.warnings),

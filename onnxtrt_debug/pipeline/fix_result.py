@@ -71,3 +71,8 @@ class FixResult:
 
     def to_json(self) -> str:
         return json.dumps({"schema": SCHEMA, **asdict(self)}, indent=1, allow_nan=False)
+
+
+def involved(finding: Finding) -> set[str]:
+    """The names of the nodes that a fault needs."""
+    return {name for node in (*finding.nodes, *finding.context) for name in (node.name, *node.inner)}

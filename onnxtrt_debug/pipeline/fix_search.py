@@ -1,11 +1,12 @@
 """Bisects, rewrites the culprits, and repeats.
 
 onnxruntime judges a rewrite at once. TensorRT judges it in the next bisection: a new node that it refuses is a culprit
-like any other, and if nothing cures that one, the rewrite that made it is taken back and the next is tried.
+like any other, and if nothing cures that one, the rewrite that made it is taken back and the next is tried. So is a
+rewrite that left its fault as it was.
 """
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -28,7 +29,7 @@ _DEEPEST = 8  # rewrites of the results of rewrites
 _PATIENCE = 2  # how often the search steps back within the result of one rewrite, before it gives that one up
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Origin:
     """The rewrite that made a node."""
 
@@ -36,6 +37,7 @@ class Origin:
     rewrite: Rewrite
     nodes: tuple[str, ...]  # the culprit, and those that were rewritten with it
     parent: "Origin | None"  # the rewrite that had made the culprit
+    aim: Culprit | None  # what it was to cure; None if the user asked for it
 
     def line(self) -> list["Origin"]:
         return [*(self.parent.line() if self.parent else ()), self]
@@ -95,7 +97,7 @@ class Search:
     def _force(self, draft: Draft, names: Collection[str]) -> Draft:
         for rewrite in self.rewrites:
             if rewrite.name in names:
-                draft = self._try(draft, rewrite, list(draft.ops))
+                draft = self._try(draft, rewrite, dict.fromkeys(draft.ops))
         return draft
 
     def _round(self, draft: Draft, report: Report) -> Draft:
@@ -105,19 +107,20 @@ class Search:
         for reach in ("own", "around", "near"):
             for rewrite in self.rewrites:
                 if reach != "near" or rewrite.ops:
-                    before = draft
-                    draft = self._try(draft, rewrite, [name for each in left for name in getattr(each, reach)])
-                    left = left if draft is before else _untouched(left, draft, reach, rewrite)
+                    done = len(draft.steps)
+                    draft = self._try(draft, rewrite, {name: each for each in left for name in getattr(each, reach)})
+                    for step in range(done, len(draft.steps)):
+                        left = _untouched(left, draft, step, reach, rewrite)
             if draft is not start:
                 break
         return draft
 
-    def _try(self, draft: Draft, rewrite: Rewrite, names: list[str]) -> Draft:
+    def _try(self, draft: Draft, rewrite: Rewrite, aims: Mapping[str, Culprit | None]) -> Draft:
         """The draft with those of the nodes rewritten for which onnxruntime agrees."""
         kinds = draft.ops
         names = [
             name
-            for name in dict.fromkeys(names)
+            for name in aims
             if name in kinds and rewrite.fits(kinds[name]) and (rewrite.name, name) not in self.refused
             if name not in draft.origins or draft.origins[name].admits(rewrite)
         ]
@@ -138,30 +141,31 @@ class Search:
             if len(done) == 1:
                 self.refused[rewrite.name, done[0]] = " ".join(str(error).split())
                 return draft
-            return self._try(self._try(draft, rewrite, done[: len(done) // 2]), rewrite, done[len(done) // 2 :])
+            for half in (done[: len(done) // 2], done[len(done) // 2 :]):
+                draft = self._try(draft, rewrite, {name: aims[name] for name in half})
+            return draft
         origins = dict(draft.origins)
         for name, made in edit.made.items():
-            origins.update(
-                dict.fromkeys(
-                    made, Origin(len(draft.steps), rewrite, (name, *edit.along[name]), draft.origins.get(name))
-                )
-            )
+            origin = Origin(len(draft.steps), rewrite, (name, *edit.along[name]), draft.origins.get(name), aims[name])
+            origins.update(dict.fromkeys(made, origin))
         return Draft(loaded, [*draft.steps, step], origins)
 
     def _take_back(self, draft: Draft, report: Report) -> int | None:
-        """Refuses the rewrites whose nodes are culprits that nothing cures. Gives the earliest of their steps."""
+        """Refuses the rewrites that made an incurable culprit or cured nothing. Gives the earliest of their steps."""
         steps, roots = [], set()
-        for finding in report.findings:
-            for name in (name for culprit in culprits(draft.loaded.graph, finding) for name in culprit.own):
-                origin = draft.origins.get(name)
-                while origin and origin.rewrite.opens and _was_of_use(draft, origin):
-                    origin = origin.parent
-                if origin is None or finding.cured_by_cut:
+        left = [culprit for finding in report.findings for culprit in culprits(draft.loaded.graph, finding)]
+        for culprit in left:
+            for origin in _in_vain(draft, culprit, left):
+                reason = f"TensorRT fails on the result in the same way ({culprit.finding.cause})"
+                self.refused.update(((origin.rewrite.name, node), reason) for node in origin.nodes)
+                steps.append(origin.step)
+            for name in () if culprit.finding.cured_by_cut else culprit.own:
+                if (origin := _answerable(draft, name)) is None:
                     continue
                 root = next((each for each in origin.line() if not each.rewrite.opens), origin)
                 roots.add(key := (root.rewrite.name, root.nodes[0]))
                 origin = root if self.setbacks[key] >= _PATIENCE else origin
-                reason = f"TensorRT refuses the result too ({finding.cause})"
+                reason = f"TensorRT refuses the result too ({culprit.finding.cause})"
                 why = [text for (_, node), text in self.declined.items() if node == name and "--allow" in text]
                 self.refused.update(((origin.rewrite.name, node), next(iter(why), reason)) for node in origin.nodes)
                 steps.append(origin.step)
@@ -169,15 +173,41 @@ class Search:
         return min(steps, default=None)
 
 
-def _untouched(left: list[Culprit], draft: Draft, reach: str, rewrite: Rewrite) -> list[Culprit]:
-    """The culprits that the last step did not deal with. The step answers for those whose neighbours it rewrote."""
-    present, done, rest = draft.ops, set(draft.steps[-1].nodes), []
+def _untouched(left: list[Culprit], draft: Draft, step: int, reach: str, rewrite: Rewrite) -> list[Culprit]:
+    """The culprits that a step did not deal with. The step answers for those whose neighbours it rewrote."""
+    present, done, rest = draft.ops, set(draft.steps[step].nodes), []
     for culprit in left:
         if not (touched := tuple(done.intersection(getattr(culprit, reach)))):
             rest += [culprit] * all(name in present for name in culprit.own)
         for name in culprit.own if touched and reach != "own" else ():
-            draft.origins[name] = Origin(len(draft.steps) - 1, rewrite, touched, draft.origins.get(name))
+            draft.origins[name] = Origin(step, rewrite, touched, draft.origins.get(name), culprit)
     return rest
+
+
+def _in_vain(draft: Draft, culprit: Culprit, left: list[Culprit]) -> Iterator[Origin]:
+    """The rewrites that were to cure this very fault of the builder, which may blame another of its nodes by now."""
+    if culprit.finding.stage == "parse":
+        return
+    lineage = {*culprit.own, *(node for name in culprit.own for origin in _line(draft, name) for node in origin.nodes)}
+    for name in (*culprit.own, *(node.name for node in culprit.finding.context)):
+        origin = _answerable(draft, name)
+        if origin is None or (aim := origin.aim) is None or not culprit.fails_as(aim):
+            continue
+        if set(aim.own) <= set(origin.nodes):
+            stays = name in culprit.own or not lineage.isdisjoint(aim.near)
+        else:  # a neighbour may have cured some of the nodes that share its finding
+            stays = name in culprit.own and sum(each.fails_as(aim) for each in left) >= len(aim.finding.nodes)
+        yield from [origin] * stays
+
+
+def _line(draft: Draft, name: str) -> list[Origin]:
+    return draft.origins[name].line() if name in draft.origins else []
+
+
+def _answerable(draft: Draft, name: str) -> Origin | None:
+    """The last rewrite behind a node, less those that opened the way for another."""
+    line = reversed(_line(draft, name))
+    return next((origin for origin in line if not (origin.rewrite.opens and _was_of_use(draft, origin))), None)
 
 
 def _was_of_use(draft: Draft, origin: Origin) -> bool:

@@ -2,14 +2,11 @@
 
 import shlex
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from onnxtrt_debug.pipeline.fix_result import Applied, FixResult, involved
 from onnxtrt_debug.render.lines import Line
 from onnxtrt_debug.render.report import backend_name, parity, title, warning
 from onnxtrt_debug.text import count, some
-
-if TYPE_CHECKING:
-    from onnxtrt_debug.pipeline.fix_result import Applied, FixResult
 
 _HEADLINES = {
     "fixed": "Fixed: it builds as one engine and computes the same",
@@ -21,7 +18,7 @@ _HEADLINES = {
 _STYLES = {0: "bold green", 1: "bold red", 3: "bold yellow"}
 
 
-def fixed(result: "FixResult") -> Iterator[Line]:
+def fixed(result: FixResult) -> Iterator[Line]:
     yield [(result.model, "bold"), f"  ·  {backend_name(result.backend)}" if result.backend else ""]
     yield []
     yield [(headline(result), _STYLES[result.exit_code])]
@@ -35,7 +32,7 @@ def fixed(result: "FixResult") -> Iterator[Line]:
         yield []
         yield ["remains: ", (finding.cause, "bold red"), title(finding)]
         yield [f"   {finding.explanation}"]
-        names = {name for node in finding.nodes for name in (node.name, *node.inner)}
+        names = involved(finding)
         reasons = {each.rewrite: each.reason for each in reversed(result.refused) if each.node in names}
         yield from ([(f"   not {name}: {reason[:200]}", "dim")] for name, reason in reasons.items())
     yield []
@@ -51,7 +48,7 @@ def fixed(result: "FixResult") -> Iterator[Line]:
         yield [(result.output, "bold"), advice]
 
 
-def headline(result: "FixResult") -> str:
+def headline(result: FixResult) -> str:
     if result.status == "partial":
         left = len(result.remaining)
         split = f"; the rest builds as {count(result.engines, 'engine')}" if result.engines else ""
@@ -68,7 +65,7 @@ def headline(result: "FixResult") -> str:
     return _HEADLINES[result.status]
 
 
-def _applied(step: "Applied") -> Iterator[Line]:
+def _applied(step: Applied) -> Iterator[Line]:
     error = "" if step.verdict == "unverified" else f" (error {step.error:.1e} of the peak)" * bool(step.error)
     size = step.bytes_added
     cost = f"{size / 2**20:+,.1f} MiB" if abs(size) >= 2**20 else f"{size / 2**10:+,.1f} KiB"

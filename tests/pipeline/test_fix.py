@@ -13,7 +13,7 @@ from onnxtrt_debug.graph import weights
 from onnxtrt_debug.render.fix import headline
 from onnxtrt_debug.render.html.fix import fix_page
 from tests import kit
-from tests.fixes.cases import CASES, MASKING, code, f32, graph
+from tests.fixes.cases import CASES, MASKING, code, f32, graph, i64
 
 pytestmark = pytest.mark.tensorrt
 
@@ -105,6 +105,28 @@ def test_a_neighbour_of_an_incurable_node_is_left_alone(fix):
     body = "g = Gelu(x) m = ReduceMax<keepdims=0>(g) n = Cast<to=7>(m) y = Range(zero, n, one)"
     result = fix(graph("float[4] x", body, "int64 y", 20, zero=np.int64(0), one=np.int64(1)))
     assert (result.status, result.rewrites) == ("partial", [])
+
+
+def test_a_rewrite_that_cures_nothing_is_dropped(fix, fixed):
+    """On a dynamic length, this LSTM and Resize fail together, whatever the LSTM's directions."""
+    body = """l = LSTM<hidden_size=1, direction="bidirectional">(x, w, w) t = Transpose<perm=[2,1,3,0]>(l)
+        r = Reshape(t, shape) y = Resize(r, "", s)"""
+    made = graph("float[N,1,1] x", body, w=kit.normal(2, 4, 1), shape=i64(0, 2, -1), s=f32([1, 1, 2]))
+
+    result = fix(made)
+
+    assert (result.status, result.rewrites) == ("partial", [])
+    assert any(each.rewrite == "rnn-one-direction" and "same way" in each.reason for each in result.refused)
+    assert onnx.load(fixed).graph == made.graph
+
+
+def test_a_rewrite_that_cures_nodes_which_fail_together_is_kept_beside_another_fault(fix):
+    body = """t = Tanh(x) c = Conv<pads=[2,2]>(t, w, b) s = Shape(c) z = ConstantOfShape(s) y = Add(c, z)
+        d = Det(u)"""
+    made = graph("float[B,4,N] x, float[6,6] u", body, "float y, float d", w=kit.normal(4, 4, 5), b=kit.normal(4))
+    result = fix(made, Options(until="build", min_shapes="x:1x4x2", max_shapes="x:2x4x16"))
+    assert names(result) == ["filled-operand"]
+    assert [node.op_type for finding in result.remaining for node in finding.nodes] == ["Det"]
 
 
 def test_types_of_inputs_and_outputs_change_only_when_allowed(fix):
