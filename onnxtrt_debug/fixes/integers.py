@@ -1,5 +1,6 @@
 """Arithmetic on integers of types that TensorRT lacks, done in types that it has."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from onnxtrt_debug.fixes.site import Site
 from onnxtrt_debug.graph.weights import Array
 
 _INT64 = np.iinfo(np.int64)
+_DIGIT = 1 << 24
 _PACKED = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}
 
 
@@ -71,6 +73,16 @@ def floor_div(s: Site, a: Tensor, b: Any) -> Tensor:
     return s.Div(s.Sub(a, s.Mod(a, b)), b)
 
 
+def exact_sum(s: Site, terms: Tensor, total: Callable[[Tensor], Tensor]) -> Tensor:
+    """`total` of integers, with the overflow of Add. A ReduceSum by itself may saturate, and round past 2**53."""
+    dtype, terms = s.dtype(terms), widened(s, terms, np.int64)
+    if dtype.itemsize < 8:
+        return narrowed(s, wrapped(s, total(terms), dtype), dtype)
+    upper = floor_div(s, terms, _DIGIT)
+    low, middle, high = map(total, (s.Mod(terms, _DIGIT), s.Mod(upper, _DIGIT), floor_div(s, upper, _DIGIT)))
+    return s.cast(s.Add(low, s.Mul(s.Add(middle, s.Mul(high, _DIGIT)), _DIGIT)), dtype)
+
+
 def unsigned_order(s: Site, bits: Tensor) -> Tensor:
     """Maps the bits of a uint64 to an int64 of the same order, and back."""
     return s.Add(bits, _INT64.min)
@@ -78,7 +90,7 @@ def unsigned_order(s: Site, bits: Tensor) -> Tensor:
 
 def unsigned_bits(s: Site, x: Tensor) -> Tensor:
     """The bits of a float's value as a uint64. From 2**63 on, a cast to int64 would overflow."""
-    x = x if s.dtype(x) == np.float64 else s.cast(x, np.float32)
+    x = s.precise(x)
     fits = s.Less(x, 2.0**63)
     low = s.cast(s.Where(fits, x, s.Sub(x, 2.0**63)), np.int64)
     return s.Where(fits, low, unsigned_order(s, low))

@@ -41,19 +41,8 @@ def along(s: Site, parameter: Tensor, like: Tensor, axis: int, block: int = 0) -
     return s.reshape(parameter, [-1] + [1] * (rank - 1 - axis % rank))
 
 
-def integer_matmul(s: Site, a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Tensor:
-    """The product of the integer values themselves, which float32 holds exactly up to 2**24."""
-    return s.MatMul(centred(s, a, a_zero, lambda zero: per_row(s, zero)), centred(s, b, b_zero))
-
-
 def per_row(s: Site, parameter: Tensor) -> Tensor:
     return s.reshape(parameter, [-1, 1]) if s.rank(parameter) == 1 and s.dims(parameter) != [1] else parameter
-
-
-def integer_conv(s: Site, x: Tensor, w: Tensor, x_zero: Tensor | None, w_zero: Tensor | None) -> Tensor:
-    need(not s.attrs.get("channels_last"), "its channels come last")
-    attrs = {name: value for name, value in s.attrs.items() if name != "channels_last"}
-    return s.Conv(centred(s, x, x_zero), centred(s, w, w_zero, lambda zero: along(s, zero, w, 0)), **attrs)
 
 
 def dynamic_levels(s: Site, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -147,6 +147,10 @@ class Site:
             return tensor
         return self.Cast(tensor, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
+    def precise(self, tensor: Tensor) -> Tensor:
+        """The tensor in float32, unless it is float64."""
+        return tensor if self.dtype(tensor) == np.float64 else self.cast(tensor, np.float32)
+
     def sizes(self, tensor: Tensor) -> list[Size]:
         """Each of the tensor's sizes: an int where it is fixed, and otherwise a tensor that holds it."""
         dims = self.dims(tensor)

@@ -179,6 +179,17 @@ def integer_product(pick):
     return graph("uint8[N,2,6,6] x", body, "int32 y", w=levels(np.uint8, *shape), a=np.uint8(9), b=np.uint8(100))
 
 
+@case("integer-product")
+def deep_integer_product(pick):
+    node, inputs, shape = pick(("MatMulInteger", "N,900", (900, 2)), ("ConvInteger", "N,99,3,4", (2, 99, 3, 3)))
+    return graph(f"uint8[{inputs}] x", f"y = {node}(x, w)", "int32 y", w=levels(np.uint8, *shape))
+
+
+@case("integer-product")
+def integer_product_of_dynamic_depth(pick):
+    return graph(f"uint8[2,3,K] x, uint8[{pick('2,', '')}K,4] w", "y = MatMulInteger(x, w)", "int32 y")
+
+
 @case("fused-integer-product")
 def fused_integer_product(pick):
     body = pick(

@@ -4,12 +4,65 @@ import numpy as np
 import pytest
 
 from onnxtrt_debug.graph.runtime import Session
-from tests.fixes.cases import MASKING, MS, f32, graph, i64
+from tests.fixes.cases import MASKING, MS, f32, graph, i64, levels
 from tests.fixes.test_rules import rewritten
 
 ROWS = f32([[1, 2, 0], [0, 3, 0]])
 UINT64 = "a = Cast<to=13>(x) b = Cast<to=13>(u)"
+
+
+def high(*shape, seed=0):
+    """Levels whose products are near the largest."""
+    return levels(np.uint8, *shape, seed=seed) | 0xE0
+
+
+# The two halves of its sum are large, and nearly cancel.
+CANCELLING = np.concatenate([high(2000, 3), 255 - high(2000, 3, seed=1)])
 EXACT = {
+    "a deep integer product": (
+        "integer-product",
+        graph("uint8[N,999] x", "y = MatMulInteger(x, w)", "int32 y", w=high(999, 5)),
+        {"x": high(4, 999)},
+    ),
+    **{
+        f"an integer product of two inputs, {depth} deep": (
+            "integer-product",
+            graph(f"uint8[2,4,{depth}] x, uint8[{depth},5] w", "y = MatMulInteger(x, w, z)", "int32 y", z=np.uint8(1)),
+            {"x": high(2, 4, 999), "w": high(999, 5)},
+        )
+        for depth in (999, "K")
+    },
+    "a deep integer convolution in groups": (
+        "integer-product",
+        graph("uint8[1,200,4,4] x", "y = ConvInteger<group=2, pads=[1,0,1,0]>(x, w)", "int32 y", w=high(4, 100, 3, 3)),
+        {"x": high(1, 200, 4, 4, seed=1)},
+    ),
+    "a deep product with transposed weights": (
+        "qgemm",
+        graph(
+            "uint8[2,4000] x",
+            "y = com.microsoft.QGemm<transB=1>(x, s, o, w, s, z)",
+            imports=MS,
+            w=CANCELLING.T,
+            s=f32(1),
+            o=np.uint8(0),
+            z=np.uint8(128),
+        ),
+        {"x": high(2, 4000)},
+    ),
+    **{
+        f"a product of {dtype} that overflows": (
+            "integer-matmul",
+            graph(f"{dtype}[2,9] x", "y = MatMul(x, w)", f"{dtype} y", w=levels(dtype, 9, 3)),
+            {"x": levels(dtype, 2, 9, seed=1)},
+        )
+        for dtype in ("int32", "int64")
+    },
+    "sums that overflow": (
+        "scatter-reduction",
+        graph("int32[1] x, int32[3] u", 'y = ScatterElements<reduction="add">(x, i, u)', "int32 y", i=i64(0, 0, 0)),
+        {"x": np.int32([-(2**31)]), "u": np.int32([2**30] * 3)},
+    ),
     "mean of no rows": (
         "mask-as-where",
         graph("float[2,3] x", f"{MASKING} y = ReduceMean<keepdims=0>(v)", z=f32(9)),
@@ -86,9 +139,10 @@ def test_a_rewrite_is_exact_at_the_edges(case, tmp_path):
     name, made, feeds = EXACT[case]
     edit = rewritten(name, made, tmp_path)
     assert edit.made, edit.declined
+    assert not edit.cautions
     got, want = (Session(each, tmp_path).run(feeds)["y"] for each in (edit.model, made))
     if want.dtype.kind == "f":
-        np.testing.assert_allclose(got, want, rtol=2e-3)
+        np.testing.assert_allclose(got, want, rtol=2e-3 if name == "elimination" else 4 * np.finfo(want.dtype).eps)
     else:
         np.testing.assert_array_equal(got, want)
 
@@ -117,10 +171,17 @@ def test_branches_keep_their_ranks_where_a_reshape_may_copy_a_size(factor, tmp_p
     assert bool(rewritten("equal-branch-ranks", made, tmp_path).made) == bool(factor)
 
 
-@pytest.mark.parametrize(("depth", "cautions"), [(64, 0), (1024, 1)])
-def test_sums_that_may_pass_float32_are_noted(depth, cautions, tmp_path):
-    made = graph(f"uint8[2,{depth}] x", "y = MatMulInteger(x, w)", "int32 y", w=np.full((depth, 3), 99, np.uint8))
-    assert len(rewritten("integer-product", made, tmp_path).cautions) == cautions
+def test_a_product_is_split_only_where_its_weights_let_a_sum_pass_float32(tmp_path):
+    def products(level):
+        made = graph("uint8[2,1024] x", "y = MatMulInteger(x, w)", "int32 y", w=np.full((1024, 3), level, np.uint8))
+        return [node.op_type for node in rewritten("integer-product", made, tmp_path).model.graph.node].count("MatMul")
+
+    assert [products(level) for level in (64, 65, 255)] == [1, 2, 4]
+
+
+def test_a_sum_that_cannot_be_split_is_a_condition(tmp_path):
+    made = graph("uint8[1,1,17,17] x", "y = ConvInteger(x, w)", "int32 y", w=np.full((1, 1, 17, 17), 255, np.uint8))
+    assert "2^24" in rewritten("integer-product", made, tmp_path).cautions[0]
 
 
 def test_the_spread_of_an_inf_is_noted(tmp_path):

@@ -2,8 +2,7 @@
 
 import math
 
-import numpy as np
-
+from onnxtrt_debug.fixes.integers import exact_sum
 from onnxtrt_debug.fixes.rewrite import Tensor, need, rewrite
 from onnxtrt_debug.fixes.site import Site
 
@@ -21,7 +20,7 @@ def float_mod(s: Site) -> Tensor:
 def near_one(s: Site) -> Tensor:
     """Computes log(1 + x) or exp(x) - 1, by its series where that would cancel."""
     x = s.node.inputs[0]
-    wide = x if s.dtype(x) == np.float64 else s.cast(x, np.float32)
+    wide = s.precise(x)
     if s.node.op == "Log1p":
         direct, terms = s.Log(s.Add(wide, 1)), [(-1) ** (n + 1) / n for n in range(1, 13)]
     else:
@@ -47,7 +46,8 @@ def integer_matmul(s: Site) -> Tensor:
     """Multiplies integer matrices elementwise, and sums."""
     a, b = s.inputs(2)
     need(s.dtype(a).kind in "iu" and min(s.rank(a), s.rank(b)) > 1)
-    return s.ReduceSum(s.Mul(s.Unsqueeze(a, [-1]), s.Unsqueeze(b, [-3])), [-2], keepdims=0)
+    products = s.Mul(s.Unsqueeze(a, [-1]), s.Unsqueeze(b, [-3]))
+    return exact_sum(s, products, lambda terms: s.ReduceSum(terms, [-2], keepdims=0))
 
 
 @rewrite("CumProd")

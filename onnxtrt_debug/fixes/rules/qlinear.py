@@ -1,15 +1,9 @@
 """The QLinear ops, which read and write quantized levels."""
 
-from onnxtrt_debug.fixes.quantized import (
-    COST,
-    along,
-    as_float,
-    centred,
-    integer_conv,
-    integer_matmul,
-    levels_of,
-    per_row,
-)
+import numpy as np
+
+from onnxtrt_debug.fixes.products import integer_conv, integer_matmul
+from onnxtrt_debug.fixes.quantized import COST, along, as_float, centred, levels_of, per_row
 from onnxtrt_debug.fixes.rewrite import Tensor, need, rewrite
 from onnxtrt_debug.fixes.site import Site
 
@@ -21,6 +15,11 @@ def _levels(s: Site, scaled: Tensor, zero: Tensor | None, like: Tensor) -> Tenso
     return levels_of(s, scaled, None if zero is None else as_float(s, zero), s.dtype(like if zero is None else zero))
 
 
+def _biased(s: Site, total: Tensor, bias: Tensor | None) -> Tensor:
+    """The sum in float32. A total in int32 meets its bias before it is rounded."""
+    return s.cast(total if bias is None else s.Add(total, s.cast(bias, s.dtype(total))), np.float32)
+
+
 @rewrite("QLinearMatMul", "QLinearConv", "com.microsoft::QLinearConv", note=COST)
 def qlinear_product(s: Site) -> Tensor:
     """Multiplies the integer values in float, then scales and rounds them."""
@@ -30,18 +29,15 @@ def qlinear_product(s: Site) -> Tensor:
         total, a_scale = integer_matmul(s, a, b, a_zero, b_zero), per_row(s, a_scale)
     else:
         total, b_scale = integer_conv(s, a, b, a_zero, b_zero), along(s, b_scale, b, 1)
-        total = total if bias is None else s.Add(total, along(s, as_float(s, bias), b, 1))
-    return _levels(s, s.Mul(total, s.Div(s.Mul(a_scale, b_scale), scale)), zero, a)
+        bias = None if bias is None else along(s, bias, b, 1)
+    return _levels(s, s.Mul(_biased(s, total, bias), s.Div(s.Mul(a_scale, b_scale), scale)), zero, a)
 
 
 @rewrite("com.microsoft::QGemm", note=COST)
 def qgemm(s: Site) -> Tensor:
     """Multiplies the integer values in float, then scales and rounds them."""
     a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero = s.inputs(9)
-    left, right = as_float(s, a), as_float(s, b)
-    left, right = (s.Transpose(x) if s.attrs.get(flag) else x for x, flag in ((left, "transA"), (right, "transB")))
-    total = integer_matmul(s, left, right, a_zero, b_zero)
-    total = total if bias is None else s.Add(total, as_float(s, bias))
+    total = _biased(s, integer_matmul(s, a, b, a_zero, b_zero), bias)
     factor = s.Mul(s.Mul(a_scale, s.attrs.get("alpha", 1.0)), b_scale)
     return s.Mul(total, factor) if scale is None else _levels(s, s.Mul(total, s.Div(factor, scale)), zero, a)
 

@@ -4,14 +4,13 @@ import math
 
 import numpy as np
 
-from onnxtrt_debug.fixes.integers import floor_div
+from onnxtrt_debug.fixes.integers import exact_sum
 from onnxtrt_debug.fixes.rewrite import Tensor, need, rewrite
 from onnxtrt_debug.fixes.site import Site, Size
 from onnxtrt_debug.fixes.spelling import is_tensor
 
 _COST = "Its work grows with the number of updates times the size of the scattered axes."
 _MOST = 1 << 28  # elements of the comparison
-_DIGIT = 1 << 24
 
 
 @rewrite("ScatterElements", "ScatterND", note=_COST)
@@ -53,7 +52,7 @@ def _reduced(s: Site, how: str, data: Tensor, indices: Tensor, updates: Tensor, 
         )
     if how == "mul":
         if dtype.kind in "iu":
-            s.caution("Products of integers are exact while they fit their type and stay below 2^53.")
+            s.caution("Each product of integers fits its type and stays below 2^53.")
         return s.Mul(data, s.ReduceProd(s.Where(hits, updates, 1), [axis + 1], keepdims=0))
     need(how == "add", f"it reduces by '{how}'")
     need(dtype != np.bool_)
@@ -61,11 +60,4 @@ def _reduced(s: Site, how: str, data: Tensor, indices: Tensor, updates: Tensor, 
     def total(terms: Tensor) -> Tensor:
         return s.ReduceSum(s.Where(hits, terms, 0), [axis + 1], keepdims=0)
 
-    if dtype != np.int64:
-        if dtype.kind in "iu":
-            s.caution("Sums of integers are exact while they fit their type and stay below 2^53.")
-        return s.Add(data, total(updates))
-    for place in (1, _DIGIT):  # ReduceSum may round past 2**53, so it sums one digit at a time
-        data = s.Add(data, s.Mul(total(s.Mod(updates, _DIGIT)), place))
-        updates = floor_div(s, updates, _DIGIT)
-    return s.Add(data, s.Mul(total(updates), _DIGIT**2))
+    return s.Add(data, exact_sum(s, updates, total) if dtype.kind in "iu" else total(updates))

@@ -19,7 +19,7 @@ def elimination(s: Site) -> Tensor:
     x, inverts = s.node.inputs[0], s.node.op != "Det"
     size, dtype = s.fixed(x, [-1])[0], s.dtype(x)
     need(size <= _LARGEST, f"its matrices are {size} by {size}")
-    x = x if dtype == np.float64 else s.cast(x, np.float32)
+    x = s.precise(x)
     if inverts:
         x = s.Concat(x, s.Expand(s.constant(np.eye(size), s.dtype(x)), s.Shape(x)), axis=-1)
     rows = [s.Gather(x, [i], axis=-2) for i in range(size)]
