@@ -122,6 +122,13 @@ def narrow_interface(pick):
     return graph(f"{dtype}[N,4] x", "y = Add(x, w)", f"{dtype} y", w=levels(dtype, 4))
 
 
+@case("widen-integers")
+def linear_resize_of_integers(pick):
+    dtype = pick("uint8", "int8")
+    body = 'y = Resize<mode="linear">(x, "", s)'
+    return graph(f"{dtype}[1,2,N,7] x", body, f"{dtype} y", s=f32([1, 1, pick(2, 1.7), pick(0.5, 0.6)]))
+
+
 @case("match-operand-types")
 def mixed_floats(pick):
     return graph("float[2,4] x", f"y = {pick('PRelu', 'Pow')}(x, w)", w=np.full(4, pick(2, 3), np.float16))
@@ -485,7 +492,7 @@ def resize_for_nn(pick):
     return graph("float[1,2,N,5] x", f"y = {node}(x, r, s)", opset=11, r=f32([]), s=f32([1, 1, pick(2, 3), 2]))
 
 
-@case("resize-by-matrices")
+@case("resize-by-taps")
 def resize_modes(pick):
     mode = pick(
         'mode="linear", antialias=1',
@@ -504,7 +511,7 @@ def resize_symmetric(pick):
     return graph("float[1,2,N,5] x", f'y = {node}(x, "", s)', opset=19, s=f32([1, 1, pick(2, 3), 2]))
 
 
-@case("resize-by-matrices")
+@case("resize-by-taps")
 def resize_to_computed_sizes(pick):
     body = 'h = Shape<end=2>(x) z = Concat<axis=0>(h, t) y = Resize<mode="linear", antialias=1>(x, "", "", z)'
     return graph("float[N,2,8,8] x", body, t=i64(pick(4, 8), 3))
@@ -533,7 +540,7 @@ def captured_tensor(pick):
     return graph("float[2] x, bool c", f"{made} y = If<{branches}>(c)", z=f32(0), i=np.int64(1))
 
 
-@case("resize-by-matrices")
+@case("resize-by-taps")
 def resize_aspect(pick):
     mode = f'mode="{pick("linear", "nearest")}", keep_aspect_ratio_policy="{pick("not_larger", "not_smaller")}"'
     return graph("float[N,2,8,6] x", f'y = Resize<{mode}, axes=[2,3]>(x, "", "", z)', opset=19, z=i64(pick(5, 12), 9))

@@ -6,6 +6,7 @@ import pytest
 from onnxtrt_debug.graph.runtime import Session
 from tests.fixes.cases import MASKING, MS, f32, graph, i64, levels
 from tests.fixes.test_rules import rewritten
+from tests.kit import normal
 
 ROWS = f32([[1, 2, 0], [0, 3, 0]])
 UINT64 = "a = Cast<to=13>(x) b = Cast<to=13>(u)"
@@ -184,6 +185,20 @@ def test_a_sum_that_cannot_be_split_is_a_condition(tmp_path):
     assert "2^24" in rewritten("integer-product", made, tmp_path).cautions[0]
 
 
-def test_the_spread_of_an_inf_is_noted(tmp_path):
-    made = graph("float[1,1,8,8] x", 'y = Resize<mode="linear", antialias=1>(x, , s)', s=f32([1, 1, 0.5, 0.5]))
-    assert "Inf" in rewritten("resize-by-matrices", made, tmp_path).cautions[0]
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_an_inf_reaches_only_the_results_of_a_resize_that_weigh_it(mode, tmp_path):
+    made = graph("float[1,1,20,20] x", f'y = Resize<mode="{mode}", antialias=1>(x, , s)', s=f32([1, 1, 0.6, 0.5]))
+    x = normal(1, 1, 20, 20)
+    x[0, 0, 9, 9], x[0, 0, 0, 0], x[0, 0, 19, 2] = np.inf, -np.inf, np.nan
+    edit = rewritten("resize-by-taps", made, tmp_path)
+    got, want = (Session(each, tmp_path).run({"x": x})["y"] for each in (edit.model, made))
+    assert not edit.cautions
+    assert np.isinf(want).any() and np.isfinite(want).any()
+    np.testing.assert_allclose(got[~np.isnan(want)], want[~np.isnan(want)], atol=1e-5)
+    assert np.isnan(got[0, 0, -1, 1])
+
+
+@pytest.mark.parametrize(("scale", "conditions"), [(2, 0), (0.5, 0), (1.7, 1)])
+def test_a_linear_resize_of_integers_has_a_condition_unless_its_weights_are_exact(scale, conditions, tmp_path):
+    made = graph("uint8[1,1,8,8] x", 'y = Resize<mode="linear">(x, , s)', "uint8 y", s=f32([1, 1, scale, 2]))
+    assert len(rewritten("widen-integers", made, tmp_path).cautions) == conditions

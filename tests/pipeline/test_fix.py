@@ -153,6 +153,19 @@ def test_an_approximate_rewrite_needs_its_flag_and_states_its_error(fix):
     assert not allowed.check.passed
 
 
+@pytest.mark.parametrize(
+    ("antialias", "scales"), [(1, [1, 1, 0.5, 0.5]), (0, [1, 1.7, 0.6, 1])], ids=["antialiased", "channels last"]
+)
+def test_a_resize_of_uint8_in_fixed_point_is_fixed_only_approximately(fix, antialias, scales):
+    body = f'y = Resize<mode="linear", antialias={antialias}>(x, "", s)'
+    made = graph("uint8[1,12,12,12] x", body, "uint8 y", s=f32(scales))
+    assert fix(made).status == "partial"
+
+    result = fix(made, allow_approximate=True)
+    assert (result.status, names(result)[0], result.rewrites[0].verdict) == ("fixed", "resize-in-float", "approximate")
+    assert result.check.outputs[0].max_abs == pytest.approx(1)
+
+
 def test_a_rewrite_with_conditions_is_not_called_exact(fix):
     @rewrite("Det")
     def doubting(s):

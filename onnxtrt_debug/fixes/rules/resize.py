@@ -6,12 +6,13 @@ from fractions import Fraction
 import numpy as np
 from onnx import helper, numpy_helper
 
+from onnxtrt_debug.fixes.quantized import as_float, levels_of
 from onnxtrt_debug.fixes.rewrite import Declined, Tensor, need, rewrite
 from onnxtrt_debug.fixes.site import Site
 from onnxtrt_debug.graph.runtime import CannotRun, Session
 from onnxtrt_debug.graph.weights import Array
 
-_MOST = 4096  # the longest axis that becomes a matrix
+_MOST = 4096  # the longest axis whose weights are worked out
 
 
 @rewrite("Resize")
@@ -43,8 +44,8 @@ def resize_whole_factors(s: Site) -> list[Tensor]:
 
 
 @rewrite("Resize", order=1)
-def resize_by_matrices(s: Site) -> Tensor:
-    """Resizes one axis at a time, by a Gather or MatMul with the weights that onnxruntime uses."""
+def resize_by_taps(s: Site) -> Tensor:
+    """Resizes one axis at a time, by gathering each result's neighbours and weighting them as onnxruntime does."""
     x, *given = s.inputs(4)
     need(s.opset >= 11 and s.dtype(x).kind == "f")
     rank = s.rank(x)
@@ -72,15 +73,26 @@ def resize_by_matrices(s: Site) -> Tensor:
         need(length <= _MOST, f"an axis of {length:,} is too long")
         matrix = _weights(s, length, ratio, *(None if v is None else v[..., i] for v in (roi, scales, sizes)))
         inside = inside & matrix.any(0).reshape([-1] + [1] * (rank - 1 - axis))
-        if np.isin(matrix, (0, 1)).all():
-            result = s.Gather(result, matrix.argmax(0), axis=axis)
-        else:
-            s.caution("It holds for finite inputs: one Inf or NaN spreads along the resized axes.")
-            perm = [*range(axis), *range(axis + 1, rank), axis]
-            product = s.MatMul(s.Transpose(result, perm=perm), matrix.astype(s.dtype(x)))
-            result = s.Transpose(product, perm=np.argsort(perm).tolist())
+        result = _weighted(s, result, matrix, axis)
+    result = s.cast(result, s.dtype(x))
     result = s.Reshape(result, given[2]) if computed else result  # fails loudly should batch or channels differ
     return result if inside.all() else s.Where(inside, result, s.attrs.get("extrapolation_value", 0.0))
+
+
+def _weighted(s: Site, x: Tensor, matrix: Array, axis: int) -> Tensor:
+    """The product with the matrix along an axis. No weight is 0, which would turn a far Inf into NaN.
+
+    A result with fewer neighbours than others repeats its last one, and shares that weight out.
+    """
+    if np.isin(matrix, (0, 1)).all():
+        return s.Gather(x, matrix.argmax(0), axis=axis)
+    last = np.maximum(np.count_nonzero(matrix, axis=0) - 1, 0)
+    slots = np.minimum(np.arange(last.max() + 1)[:, None], last)
+    places = np.take_along_axis(np.argsort(matrix == 0, axis=0, kind="stable"), slots, 0)
+    weights = np.take_along_axis(matrix, places, 0) / np.where(slots == last, len(slots) - last, 1)
+    x = s.precise(x)
+    weights = weights.reshape(*weights.shape, *[1] * (s.rank(x) - 1 - axis)).astype(s.dtype(x))
+    return s.ReduceSum(s.Mul(s.Gather(x, places, axis=axis), weights), [axis], keepdims=0)
 
 
 def _crops(s: Site) -> bool:
@@ -121,6 +133,16 @@ def _weights(
     except CannotRun as error:
         raise Declined(f"onnxruntime refuses the mode: {error}") from error
     return matrix
+
+
+@rewrite("Resize", causes=["unsupported-dtype"], approximate=True, order=7)
+def resize_in_float(s: Site) -> Tensor:
+    """Interpolates 8-bit integers in float, not in fixed point, and rounds."""
+    x, *rest = s.node.inputs
+    dtype = s.dtype(x)
+    need(dtype in (np.int8, np.uint8))
+    (result,) = s.clone(s.node, [as_float(s, x), *rest])
+    return levels_of(s, result, None, dtype)
 
 
 @rewrite("Resize", approximate=True, order=8)

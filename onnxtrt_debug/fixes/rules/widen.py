@@ -114,7 +114,9 @@ class _Region:
             return [self._cast(self.enter(node.inputs[0]), self.tensors.get(node.inputs[0].name), node.outputs[0])]
         inputs = [self.enter(x) for x in node.inputs]
         if node.op in _IN_FLOAT:
-            need(node.op != "Resize" or node.attrs.get("mode", "nearest") == "nearest", "it interpolates integers")
+            need(read is None or read.itemsize <= 2, "float32 cannot hold its integers")
+            if node.attrs.get("mode", "nearest") != "nearest":
+                _check_interpolation(s, node)
             first, *rest = s.clone(node, [s.cast(inputs[0], np.float32), *inputs[1:]])
             return [s.cast(first, s.dtype(inputs[0])), *rest]
         if read == np.uint64 and (node.op in _ORDERING or node.attrs.get("reduction") in ("max", "min")):
@@ -146,6 +148,15 @@ class _Region:
         if read == np.uint64 and dtype.kind not in "ib":
             return s.Where(s.Less(x, 0), s.Mul(s.cast(unsigned_half(s, x), dtype), 2), s.cast(x, dtype))
         return s.cast(x, dtype)
+
+
+def _check_interpolation(s: Site, node: Node) -> None:
+    """onnxruntime interpolates integers linearly in float and truncates. Its other filters work in fixed point."""
+    need(node.attrs["mode"] == "linear" and not node.attrs.get("antialias"), "it filters integers in fixed point")
+    scales = s.value(s.inputs(3, node)[2])
+    halves = scales is not None and scales.size and np.isin(scales, (1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8)).all()
+    if not halves or node.attrs.get("coordinate_transformation_mode") in ("align_corners", "tf_crop_and_resize"):
+        s.caution("The engine rounds a linear Resize as onnxruntime does; otherwise an integer result may be off by 1.")
 
 
 def _can_redo(node: Node) -> bool:
