@@ -1,5 +1,6 @@
 """Follows the rows that a NonZero selects, to prove that no node lets one row affect another."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,7 +47,7 @@ def through(s: Site, node: Node, tags: dict[str, Rows]) -> Rows | None:
         return _from_counts(s, node, given, tags)
     counts = [i for i, tag in enumerate(given) if tag and tag.axis is None]
     need(
-        not counts or (counts == [1] and node.op in ("Reshape", "Expand", "Slice")),
+        not counts or (counts == [1] and node.op in ("Reshape", "Expand")),
         f"{node.name} uses the number of rows",
     )
     numbered = any(tag.numbered for tag in known)
@@ -116,15 +117,11 @@ def _axis_after(s: Site, node: Node, carriers: list[tuple[Tensor, int]], is_data
         return None
     if op == "Transpose":
         return int(list(node.attrs.get("perm") or reversed(range(rank))).index(axis))
-    if op in ("Reshape", "Flatten"):
-        target = s.value(node.inputs[1]) if op == "Reshape" else None
-        if target is None:
-            return axis if axis == 0 or s.rank(node.outputs[0]) == rank else None
-        return (
-            target.tolist().index(-1)
-            if -1 in target and set(s.dims(x)[:axis]) <= {1} >= set(target[: target.argmin()])
-            else None
-        )
+    if op == "Flatten":
+        at = len(range(rank)[: node.attrs.get("axis", 1)])
+        return int(axis >= at) if set(s.dims(x)[at if axis >= at else 0 : axis]) <= {1} else None
+    if op == "Reshape":
+        return _axis_reshaped(s, node, axis)
     if op in ("MatMul", "Gemm"):
         return axis if axis < rank - 1 and s.rank(node.inputs[1]) == 2 and not node.attrs.get("transA") else None
     if op == "Pad":
@@ -143,6 +140,20 @@ def _axis_after(s: Site, node: Node, carriers: list[tuple[Tensor, int]], is_data
     return None
 
 
+def _axis_reshaped(s: Site, node: Node, axis: int) -> int | None:
+    """A row may be split into several, and never joined with another."""
+    dims, target = s.dims(node.inputs[0]), s.value(node.inputs[1])
+    if target is None:
+        after = s.dims(node.outputs[0])
+        return axis if (axis == 0 or len(after) == len(dims)) and after[axis : axis + 1] == [None] else None
+    if -1 not in target:
+        return None
+    at = int(target.argmin())
+    new_row = [size or dims[i] for i, size in enumerate(target.tolist()) if i > at]
+    fits = None not in new_row and math.prod(filter(None, dims[axis + 1 :])) % math.prod(filter(None, new_row)) == 0
+    return at if fits and {*dims[:axis], *target[:at].tolist()} <= {1} else None
+
+
 def _is_shared(s: Site, operand: Tensor, axis: int) -> bool:
     """Whether all rows, which lie along that axis from the end, meet the same values of the operand."""
     if s.rank(operand) < -axis:
@@ -159,6 +170,9 @@ def _is_shared(s: Site, operand: Tensor, axis: int) -> bool:
 
 def axes_of(s: Site, node: Node, rank: int) -> list[int]:
     """The axes that a node works on; all of them where it names none."""
-    given = s.inputs(4, node)[3 if node.op == "Slice" else 1]
-    named = [node.attrs.get("axis", 0)] if node.op.startswith("Arg") else node.attrs.get("axes")
-    return [axis % rank for axis in (named if given is None else s.known(given).ravel().tolist()) or range(rank)]
+    if node.op.startswith("Arg"):
+        return [node.attrs.get("axis", 0) % rank]
+    if node.op == "Slice" and len(node.inputs) > 1:
+        given = s.inputs(4, node)[3]
+        return list(range(rank)) if given is None else [axis % rank for axis in s.known(given).ravel().tolist()]
+    return s.axes(node, rank) or list(range(rank))

@@ -95,6 +95,12 @@ class Site:
             raise Declined(f"'{tensor.name}' is not a constant")
         return value
 
+    def axes(self, node: Node, rank: int) -> list[int]:
+        """The axes that a node names by its second input or an attribute, counted from the front."""
+        given = self.inputs(2, node)[1]
+        named = node.attrs.get("axes", []) if given is None else self.known(given).ravel().tolist()
+        return sorted(axis % rank for axis in named)
+
     def constant(self, values: Any, dtype: Any = None) -> Tensor:
         return self.scope.store(f"{self.node.name}/constant", np.asarray(values, dtype))
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 from onnxtrt_debug.graph.runtime import Session
 from tests.fixes.cases import MASKING, MS, f32, graph, i64, levels
@@ -63,6 +64,72 @@ EXACT = {
         "scatter-reduction",
         graph("int32[1] x, int32[3] u", 'y = ScatterElements<reduction="add">(x, i, u)', "int32 y", i=i64(0, 0, 0)),
         {"x": np.int32([-(2**31)]), "u": np.int32([2**30] * 3)},
+    ),
+    "an Inf in overlapping patches": (
+        "col2im",
+        graph("float[1,4,4] x", "y = Col2Im(x, image, block)", image=i64(3, 3), block=i64(2, 2)),
+        {"x": f32([np.inf, *range(15)]).reshape(1, 4, 4)},
+    ),
+    "a NaN past the length of a transform": (
+        "dft-as-matmul",
+        graph("float[1,4,1] x", "y = DFT(x, n)", n=np.int64(1)),
+        {"x": f32([1, 2, 3, np.nan]).reshape(1, 4, 1)},
+    ),
+    "a diagonal at the end of int64": (
+        "trilu-as-mask",
+        graph("float[2,3] x, int64 k", "y = Trilu<upper=0>(x, k)"),
+        {"x": ROWS, "k": np.array(2**63 - 1)},
+    ),
+    "a power beyond the exponent's type": (
+        "match-operand-types",
+        graph("float16[1] x", "y = Pow(w, x)", w=f32(10)),
+        {"x": np.float16([6])},
+    ),
+    "a sequence of no steps": (
+        "rnn-unrolled",
+        graph("float[2,1,1] x, int32[1] n", 'o, y = RNN<hidden_size=1>(x, w, w, "", n, w)', w=f32([[[2]]])),
+        {"x": f32([[[1]], [[2]]]), "n": np.int32([0])},
+    ),
+    "no boxes": (
+        "roi-align",
+        graph("float[1,2,4,4] x, float[N,4] b, int64[N] i", "y = RoiAlign<sampling_ratio=2>(x, b, i)"),
+        {"x": normal(1, 2, 4, 4), "b": np.zeros((0, 4), "f4"), "i": i64()},
+    ),
+    "a box far into a half-precision image": (
+        "roi-align",
+        graph(
+            "float16[1,1,2,1500] x, float16[1,4] b",
+            "y = RoiAlign<sampling_ratio=1>(x, b, i)",
+            "float16 y",
+            i=i64(0),
+        ),
+        {"x": np.float16(np.arange(3000).reshape(1, 1, 2, -1) % 7), "b": np.float16([[1400, 0, 1403, 2]])},
+    ),
+    **{
+        f"{op} of no integers": (
+            "widen-integers",
+            graph("uint8[N] x", f"m = {op}(x) y = Cast<to=7>(m)", "int64 y"),
+            {"x": np.uint8([])},
+        )
+        for op in ("ReduceMax", "ReduceMin")
+    },
+    "dynamic sizes of 1 among many axes": (
+        "merge-axes",
+        graph(
+            "float[A,B] x, float[C,D] w",
+            "a = Unsqueeze(x, k) b = Unsqueeze(w, k) m = Mul(a, b) y = Squeeze(m, k)",
+            k=i64(*range(7)),
+        ),
+        {"x": f32([[1, 2, 3]]), "w": f32([[4], [5], [6]])},
+    ),
+    "a reduction of no axes among many": (
+        "merge-axes",
+        graph(
+            "float[2,3] x",
+            "a = Unsqueeze(x, k) r = ReduceSum<noop_with_empty_axes=1>(a) y = Flatten(r)",
+            k=i64(*range(7)),
+        ),
+        {"x": ROWS},
     ),
     "mean of no rows": (
         "mask-as-where",
@@ -163,6 +230,49 @@ def test_masking_is_left_alone_where_a_row_s_number_picks_its_value(updates, tmp
     )
     assert not edit.made
     assert "Error" not in edit.declined["N"]
+
+
+@pytest.mark.parametrize(
+    "mixing",
+    [
+        "r = Reshape(v, pairs) q = Softmax(r) e = Reshape(q, flat)",
+        "r = Flatten<axis=0>(v) q = Softmax(r) e = Reshape(q, flat)",
+        "k = Shape(v) u = Unsqueeze(v, one) r = Concat<axis=1>(u, u) q = Slice(r, k, end, one) e = ReduceSum(q, one)",
+    ],
+)
+def test_masking_is_left_alone_where_a_new_shape_joins_rows_or_counts_them(mixing, tmp_path):
+    constants = {"z": f32(0), "pairs": i64(-1, 2), "flat": i64(-1), "one": i64(1), "end": i64(2)}
+    edit = rewritten(
+        "mask-as-where", graph("float[2,3] x", f"{MASKING} {mixing} y = ReduceMax(e)", **constants), tmp_path
+    )
+    assert not edit.made
+    assert "Error" not in edit.declined["N"]
+
+
+@pytest.mark.parametrize("op", ["AveragePool", "LpPool"])
+def test_a_half_precision_pool_sums_in_float32(op, tmp_path):
+    """onnxruntime computes float16 in float32, so only the reference evaluator shows an overflow."""
+    made = graph("float16[1,1,3] x", f"y = {op}<kernel_shape=[2], dilations=[2]>(x)", "float16 y", 19)
+    feeds = {"x": np.full((1, 1, 3), 40_000, np.float16)}
+    (got,) = ReferenceEvaluator(rewritten("pool-by-slices", made, tmp_path).model).run(None, feeds)
+    np.testing.assert_allclose(got, Session(made, tmp_path).run(feeds)["y"], rtol=1e-3)
+
+
+def test_a_loop_that_stops_at_random_is_not_unrolled(tmp_path):
+    step = """b (int64 i, bool c, float[2] s) => (bool d, float[2] t)
+        { r = RandomUniform<shape=[1]>() d = Less(r, half) t = Sin(s) }"""
+    made = graph("float[2] x", f"y = Loop<body={step}>(n, go, x)", n=np.int64(9), go=np.array(True), half=f32(0.5))
+    assert rewritten("unroll-loop", made, tmp_path).declined == {"Y": "the data decides when it stops"}
+
+
+def test_a_mean_of_integers_is_not_taken_one_axis_at_a_time(tmp_path):
+    made = graph("int32[2,2] x", "a = Unsqueeze(x, k) y = ReduceMean<keepdims=0>(a)", "int32 y", k=i64(*range(7)))
+    assert "rounds" in rewritten("merge-axes", made, tmp_path).declined["Y"]
+
+
+def test_integers_that_float32_would_round_are_not_resized_in_it(tmp_path):
+    made = graph("uint32[1,1,2,2] x", "y = Resize(x, , s)", "uint32 y", s=f32([1, 1, 2, 2]))
+    assert rewritten("widen-integers", made, tmp_path).declined == {"Y": "float32 cannot hold its integers"}
 
 
 @pytest.mark.parametrize("factor", [0, 1])

@@ -18,6 +18,9 @@ def dft_as_matmul(s: Site) -> Tensor:
     inverse, half = s.attrs.get("inverse"), s.attrs.get("onesided")
     n = s.known(length).item() if length is not None else 2 * (size - 1) if inverse and half else size
     need(max(n, size) <= _LONGEST, f"it is {n:,} long")
+    used = n // 2 + 1 if inverse and half else n
+    if used < size:  # weights of 0 would let a NaN in the rest through
+        x, size = s.Slice(x, [0], [used], [axis]), used
     units = np.kron(np.eye(size), np.array([[1], [1j]])[:parts])  # each real and each imaginary input by itself
     if inverse and half:
         matrix = np.fft.irfft(units, n)[..., None]

@@ -2,9 +2,7 @@
 
 import itertools
 
-from onnx import (
-    numpy_helper,
-)
+from onnx import numpy_helper
 
 from onnxtrt_debug.fixes.rewrite import Declined, Tensor, rewrite
 from onnxtrt_debug.fixes.site import Site

@@ -1,5 +1,6 @@
 """Tensors of more dimensions than TensorRT allows. Each is kept flat, and each op sees only the axes that it needs."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -65,7 +66,10 @@ def _redone(s: Site, node: Node, view: Callable[[Tensor], _View]) -> _View:
     if node.op in BROADCASTING:
         return _broadcast(s, [view(each) for each in node.inputs], lambda *xs: s.clone(node, xs)[0])
     if node.op in ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd"):
-        axes, data, sizes = _axes(s, node, rank) or range(rank), x.data, list(sizes)
+        axes, data, sizes = s.axes(node, rank), x.data, list(sizes)
+        axes = axes if axes or node.attrs.get("noop_with_empty_axes") else list(range(rank))
+        whole = node.op == "ReduceMean" and s.dtype(node.inputs[0]).kind in "iu"
+        need(not whole or len(axes) < 2, f"{node.name}, a mean of integers, rounds only once")
         for axis in axes:
             data, sizes[axis] = s.op(node.op, _around(s, _View(data, sizes), axis), [1]), 1
         return _View(data, [n for i, n in enumerate(sizes) if node.attrs.get("keepdims", 1) or i not in axes])
@@ -99,11 +103,6 @@ def _around(s: Site, x: _View, axis: int) -> Tensor:
     return s.reshape(x.data, [s.product(x.sizes[:axis]), x.sizes[axis], s.product(x.sizes[axis + 1 :])])
 
 
-def _axes(s: Site, node: Node, rank: int) -> list[int]:
-    given = s.inputs(2, node)[1]
-    return sorted(axis % rank for axis in (node.attrs.get("axes", []) if given is None else s.known(given).tolist()))
-
-
 def _listed(s: Site, shape: Tensor) -> list[Size]:
     if (value := s.value(shape)) is not None:
         return list(value.tolist())
@@ -117,12 +116,12 @@ def _reshaped(s: Site, node: Node, sizes: list[Size]) -> list[Size]:
         axis = node.attrs.get("axis", 1)
         return [s.product(sizes[:axis]), s.product(sizes[axis:])]
     if node.op == "Squeeze":
-        axes = _axes(s, node, len(sizes))
+        axes = s.axes(node, len(sizes))
         need(axes or not any(map(is_tensor, sizes)), "it squeezes dynamic sizes")
         return [size for i, size in enumerate(sizes) if (i not in axes if axes else size != 1)]
     if node.op == "Unsqueeze":
         rank, rest = s.rank(node.outputs[0]), iter(sizes)
-        axes = _axes(s, node, rank)
+        axes = s.axes(node, rank)
         return [1 if i in axes else next(rest) for i in range(rank)]
     target = _listed(s, node.inputs[1])
     target = [sizes[i] if size == 0 and not node.attrs.get("allowzero") else size for i, size in enumerate(target)]
@@ -155,12 +154,24 @@ def _transposed(s: Site, x: _View, perm: list[int]) -> _View:
 
 
 def _broadcast(s: Site, operands: list[_View], op: Callable[..., Tensor]) -> _View:
-    """Neighbouring axes on which the same operands have size 1 become one."""
+    """Neighbouring axes on which the same operands have size 1 become one, unless a dynamic size may be 1."""
     rank = max(len(x.sizes) for x in operands)
     columns = list(zip(*([1] * (rank - len(x.sizes)) + x.sizes for x in operands), strict=True))
     used = [column for column in columns if any(size != 1 for size in column)]
-    groups = [list(group) for _, group in itertools.groupby(used, lambda column: [size == 1 for size in column])]
+
+    def pattern(column: tuple[Size, ...]) -> object:
+        may_stretch = any(map(is_tensor, column)) and len({*column} - {1}) > 1
+        return object() if may_stretch else [size == 1 for size in column]
+
+    groups = [list(group) for _, group in itertools.groupby(used, pattern)]
     need(len(groups) <= ops.MAX_RANK, "its operands broadcast on too many axes")
     shapes = [[s.product([column[i] for column in group]) for group in groups] for i in range(len(operands))]
     merged = [s.shape(to) if x.data is None else s.reshape(x.data, to) for x, to in zip(operands, shapes, strict=True)]
-    return _View(op(*merged), [next((size for size in column if size != 1), 1) for column in columns])
+    return _View(op(*merged), [_stretched(s, column) for column in columns])
+
+
+def _stretched(s: Site, column: tuple[Size, ...]) -> Size:
+    """The size to which these broadcast."""
+    sizes = [size for size in dict.fromkeys(column) if size != 1] or [1]
+    fixed = [size for size in sizes if not is_tensor(size)]
+    return fixed[0] if fixed else functools.reduce(lambda a, b: s.Where(s.Equal(a, 1), b, a), sizes)

@@ -37,7 +37,8 @@ def _steps(s: Site, body: GraphProto) -> int:
         if (facts := s.scope.facts.around(body.node[0].name)) is None:
             raise Declined("the types in its body are unknown")
         piece = cut(facts.graph, facts.graph.upstream([again]), [again], facts.edges.input_type)
-        need({counter, going}.issuperset(piece.inputs), "the data decides when it stops")
+        certain = {counter, going}.issuperset(piece.inputs) and facts.graph.random.isdisjoint(piece.nodes)
+        need(certain, "the data decides when it stops")
         session = Session(piece.model, facts.graph.folder)
         runs = (session.run({counter: np.array(i, np.int64), going: np.array(True)}) for i in range(min(last, most)))
         last = next((i + 1 for i, results in enumerate(runs) if not results[again].all()), last)

@@ -15,9 +15,12 @@ _OPS = (
 
 @rewrite(*_OPS, causes=["invalid-node", "unsupported-dtype"], order=1)
 def match_operand_types(s: Site) -> list[Tensor]:
-    """Casts float operands to the type of the first computed one."""
+    """Casts float operands to the type of the first computed one, or for Pow to the wider type."""
     floats = [x for x in s.node.inputs if x.name and "float" in s.dtype(x).name]
     need(len({s.dtype(x) for x in floats}) > 1)
+    if s.node.op == "Pow":  # it alone may have two types, and its result has the base's
+        wide = np.float64 if np.float64 in map(s.dtype, floats) else np.float32
+        return [s.cast(s.Pow(*(s.cast(x, wide) for x in floats)), s.dtype(floats[0]))]
     dtype = s.dtype(next((x for x in floats if s.value(x) is None), floats[0]))
     return s.clone(s.node, [s.cast(x, dtype) if x in floats else x for x in s.node.inputs])
 

@@ -35,13 +35,13 @@ def pool_by_slices(s: Site) -> list[Tensor]:
             tensor = functools.reduce(functools.partial(s.op, op), taps(s, tensor, 2 + i, axis))
         return tensor
 
-    if s.node.op == "AveragePool":
-        return [s.Div(fold(_padded(s, x, axes, 0)), counts(s, x, axes, fold))]
-    if s.node.op == "LpPool":
-        p = s.attrs.get("p", 2)
-        return [
-            s.Pow(fold(_padded(s, s.Pow(s.Abs(x), s.constant(p, s.dtype(x))), axes, 0)), s.constant(1 / p, s.dtype(x)))
-        ]
+    need(s.dtype(x).kind not in "iu")
+    if s.node.op != "MaxPool":
+        wide = s.precise(x)  # a window's sum may overflow half precision
+        if s.node.op == "AveragePool":
+            return [s.cast(s.Div(fold(_padded(s, wide, axes, 0)), counts(s, wide, axes, fold)), s.dtype(x))]
+        p, root = (s.constant(s.attrs.get("p", 2) ** sign, s.dtype(wide)) for sign in (1, -1))
+        return [s.cast(s.Pow(fold(_padded(s, s.Pow(s.Abs(wide), p), axes, 0)), root), s.dtype(x))]
     values = _padded(s, x, axes, -np.inf)
     return _with_indices(s, x, values, axes) if len(s.node.outputs) > 1 else [fold(values, "Max")]
 

@@ -18,8 +18,9 @@ def quantize_in_float(s: Site) -> None:
         return
     levels = quantize(s, node)
     s.replace(node, levels)
-    for reader in [r for r in node.outputs[0].outputs if r.op == "DequantizeLinear"]:  # the pair goes together
-        s.replace(reader, dequantize(s, reader, levels))
+    for reader in list(node.outputs[0].outputs):
+        if reader.op == "DequantizeLinear" and reader.inputs[0] is node.outputs[0]:  # the pair goes together
+            s.replace(reader, dequantize(s, reader, levels))
 
 
 @rewrite("DynamicQuantizeLinear", order=-1)

@@ -78,6 +78,8 @@ def rnn_unrolled(s: Site) -> list[Tensor]:
                     [s.Where(live, *pair) for pair in zip(new, state, strict=True)],
                 )
             state = new
+        if lengths is not None:  # onnxruntime ends a sequence of no steps with zeros, not with its first state
+            state = [s.Where(s.Unsqueeze(s.Greater(lengths, 0), [1]), each, 0) for each in state]
         stack = s.Concat(*(s.Unsqueeze(outputs[t], [0, 1]) for t in range(steps)), axis=0)
         ends.append([stack, *(s.Unsqueeze(each, [0]) for each in state)])
     return [s.Concat(*parts, axis=0 if i else 1) for i, parts in enumerate(zip(*ends, strict=True))]

@@ -30,12 +30,13 @@ def affine_grid(s: Site) -> Tensor:
 def deform_conv(s: Site) -> Tensor:
     """Samples each tap with GridSample, then sums the taps with a 1 by 1 Conv."""
     x, w, offset, bias, mask = s.inputs(5)
+    offset = s.precise(offset)  # half precision cannot tell the pixels of a large image apart
     need(s.rank(x) == 4, "it is not two-dimensional")
     filters, depth, *kernel = s.fixed(w, range(4))
     (batch, _, *image), out = s.sizes(x), s.sizes(offset)[2:]
     groups, taps, channels = s.attrs.get("offset_group", 1), math.prod(kernel), depth * s.attrs.get("group", 1)
     strides, dilations = (s.attrs.get(name) or [1, 1] for name in ("strides", "dilations"))
-    rows, pads, dtype = s.product([batch, groups]), s.attrs.get("pads") or [0] * 4, s.dtype(x)
+    rows, pads, dtype = s.product([batch, groups]), s.attrs.get("pads") or [0] * 4, s.dtype(offset)
     shifts = s.reshape(offset, [rows, taps, 2, *out])
     coordinates: list[Tensor] = []
     for i, within in enumerate(np.indices(kernel).reshape(2, taps, 1, 1)):
@@ -43,7 +44,8 @@ def deform_conv(s: Site) -> Tensor:
         places = s.Add(s.Gather(shifts, i, axis=2), s.Add(starts, (within * dilations[i] - pads[i]).astype(dtype)))
         unit = s.Sub(s.Div(s.Add(s.Mul(places, 2), 1), s.cast(s.shape([image[i]]), dtype)), 1)
         coordinates.insert(0, s.reshape(unit, [rows, taps, -1, 1]))
-    sampled = s.GridSample(s.reshape(x, [rows, channels // groups, *image]), s.Concat(*coordinates, axis=3))
+    planes = s.reshape(s.precise(x), [rows, channels // groups, *image])
+    sampled = s.cast(s.GridSample(planes, s.Concat(*coordinates, axis=3)), s.dtype(x))
     sampled = sampled if mask is None else s.Mul(sampled, s.reshape(mask, [rows, 1, taps, -1]))
     known, flat = s.value(w), [filters, depth * taps, 1, 1]
     weight = s.reshape(w, flat) if known is None else known.reshape(flat)
@@ -53,7 +55,8 @@ def deform_conv(s: Site) -> Tensor:
 @rewrite("RoiAlign", note="Each box is sampled in every image of the batch.")
 def roi_align(s: Site) -> Tensor:
     """Samples a fixed grid in each box with GridSample, then averages."""
-    x, boxes, images = s.inputs(3)
+    given, boxes, images = s.inputs(3)
+    x, boxes = s.precise(given), s.precise(boxes)
     ratio, out = s.attrs.get("sampling_ratio", 0), [s.attrs.get(f"output_{side}", 1) for side in ("height", "width")]
     need(ratio > 0 and s.attrs.get("mode", "avg") == "avg", "it takes maxima, or as many samples as the box is large")
     centred = s.attrs.get("coordinate_transformation_mode", "half_pixel") == "half_pixel"
@@ -69,9 +72,11 @@ def roi_align(s: Site) -> Tensor:
         size = s.cast(s.shape([image[i]]), dtype)
         inside.append(s.Not(s.Or(s.Less(places, -1), s.Greater(places, size))))
         unit = s.Expand(s.Sub(s.Div(s.Add(s.Mul(places, 2), 1), size), 1), whole)
-        coordinates.insert(0, s.reshape(unit, [1, number, -1, 1]))
+        coordinates.insert(0, s.reshape(unit, [1, number, math.prod(out) * ratio**2, 1]))
     grid = s.Expand(s.Concat(*coordinates, axis=3), s.shape([batch, 1, 1, 1]))
     sampled = s.Transpose(s.GridSample(x, grid, padding_mode="border"), perm=[0, 2, 1, 3])
     own = s.GatherND(sampled, s.Concat(s.Unsqueeze(images, [1]), s.Unsqueeze(s.iota(number), [1]), axis=1))
-    own = s.Where(s.Unsqueeze(s.And(*inside), [1]), s.reshape(own, [number, channels, out[0] * ratio, -1]), 0)
-    return s.AveragePool(own, kernel_shape=[ratio] * 2, strides=[ratio] * 2)
+    own = s.Where(
+        s.Unsqueeze(s.And(*inside), [1]), s.reshape(own, [number, channels, out[0] * ratio, out[1] * ratio]), 0
+    )
+    return s.cast(s.AveragePool(own, kernel_shape=[ratio] * 2, strides=[ratio] * 2), s.dtype(given))

@@ -6,6 +6,7 @@ import numpy as np
 from onnx import TypeProto, helper, numpy_helper
 
 from onnxtrt_debug.fixes.integers import (
+    bounds,
     is_within,
     narrowed,
     unsigned_bits,
@@ -132,6 +133,8 @@ class _Region:
         if read == np.uint64 and node.op in ("Abs", "Sign"):
             return [inputs[0] if node.op == "Abs" else s.Abs(s.Sign(inputs[0]))]
         first, *rest = s.clone(node, inputs)
+        if node.op in ("ReduceMax", "ReduceMin") and made is not None and not all(s.dims(node.inputs[0])):
+            first = s.Clip(first, *bounds(made))  # of no values, it gives an end of the wide type
         overflows = node.op in _OVERFLOWING or node.attrs.get("reduction") in ("add", "mul")
         return [wrapped(s, first, made) if overflows and made is not None else first, *rest]
 
