@@ -164,7 +164,7 @@ def _is_shared(s: Site, operand: Tensor, axis: int) -> bool:
     callers = {each for x in s.graph.inputs for each in infer.dims(s.type(x)) or () if each}
     if not operand.inputs or symbol in callers:  # the caller may give one value for each selected row
         return False
-    s.caution("An operand of unknown length is taken to hold one value for all selected positions.")
+    s.caution("An operand of unknown length holds one value for all selected positions.")
     return True
 
 

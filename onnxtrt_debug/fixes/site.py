@@ -182,6 +182,10 @@ class Site:
             self._types[result.name] = infer.tensor_type(infer.elem(self.type(result)), dims)
         return result
 
+    def shaped(self, tensor: Tensor, shape: Tensor) -> Tensor:
+        """`reshape` to a computed shape that holds no -1."""
+        return self.Reshape(tensor, shape, allowzero=1 if self.opset >= 14 else None)
+
     def iota(self, size: Size) -> Tensor:
         """0, 1, ... up to a size, as int64."""
         if not is_tensor(size):

@@ -155,10 +155,10 @@ class Search:
         steps, roots = [], set()
         left = [culprit for finding in report.findings for culprit in culprits(draft.loaded.graph, finding)]
         for culprit in left:
-            for origin in _in_vain(draft, culprit, left):
+            for idle in _in_vain(draft, culprit, left):
                 reason = f"TensorRT fails on the result in the same way ({culprit.finding.cause})"
-                self.refused.update(((origin.rewrite.name, node), reason) for node in origin.nodes)
-                steps.append(origin.step)
+                self.refused.update(((idle.rewrite.name, node), reason) for node in idle.nodes)
+                steps.append(idle.step)
             for name in () if culprit.finding.cured_by_cut else culprit.own:
                 if (origin := _answerable(draft, name)) is None:
                     continue

@@ -78,4 +78,5 @@ def _applied(step: Applied) -> Iterator[Line]:
         f"{error}, {cost}, {step.nodes_added:+,} node{'s' * (abs(step.nodes_added) != 1)}",
         f". {step.note[:300]}" * bool(step.note),
     ]
-    yield from ([("   condition: ", "yellow"), condition] for condition in step.conditions)
+    for condition in step.conditions:
+        yield [("   condition: ", "yellow"), condition]

@@ -131,6 +131,16 @@ EXACT = {
         ),
         {"x": ROWS},
     ),
+    "an empty mask": (
+        "mask-as-where",
+        graph("float[3,N] x", f"{MASKING} e = Neg(v) y = ScatterND(x, i, e)", z=f32(0)),
+        {"x": np.zeros((3, 0), "f4")},
+    ),
+    "an empty batch": (
+        "deform-conv",
+        graph("float[N,1,2,2] x, float[N,2,2,2] o", "y = DeformConv(x, w, o)", opset=19, w=normal(1, 1, 1, 1)),
+        {"x": np.zeros((0, 1, 2, 2), "f4"), "o": np.zeros((0, 2, 2, 2), "f4")},
+    ),
     "mean of no rows": (
         "mask-as-where",
         graph("float[2,3] x", f"{MASKING} y = ReduceMean<keepdims=0>(v)", z=f32(9)),
@@ -209,6 +219,7 @@ def test_a_rewrite_is_exact_at_the_edges(case, tmp_path):
     assert edit.made, edit.declined
     assert not edit.cautions
     got, want = (Session(each, tmp_path).run(feeds)["y"] for each in (edit.model, made))
+    assert (got.shape, got.dtype) == (want.shape, want.dtype)
     if want.dtype.kind == "f":
         np.testing.assert_allclose(got, want, rtol=2e-3 if name == "elimination" else 4 * np.finfo(want.dtype).eps)
     else:

@@ -84,7 +84,7 @@ def _lacks_zeros(s: Site, target: Tensor) -> bool:
     if (value := s.value(target)) is not None:
         return bool(value.all())
     if s.maker(target, "Shape", "Size"):
-        s.caution("It holds where no tensor that gives a later Reshape its sizes is empty.")
+        s.caution("No tensor that gives a later Reshape its sizes is empty.")
         return True
     if node := s.maker(target, "Concat", "Mul"):
         return all(_lacks_zeros(s, x) for x in node.inputs)

@@ -70,9 +70,10 @@ def _select(s: Site, mask: Tensor) -> _Selection:
     flat = s.reshape(mask, [-1])
     places = s.iota(s.product(sizes))
     places = s.Where(flat, places, s.ReduceMax(s.Where(flat, places, 0)))
-    strides, bounds = (
-        s.Unsqueeze(s.shape(each), [1]) for each in ([s.product(sizes[i + 1 :]) for i in range(len(sizes))], sizes)
-    )
+    tables = [s.shape(each) for each in ([s.product(sizes[i + 1 :]) for i in range(len(sizes))], sizes)]
+    if not all(s.dims(mask)):  # an empty mask must not divide by 0
+        tables = [s.Where(s.Equal(table, 0), 1, table) for table in tables]
+    strides, bounds = (s.Unsqueeze(table, [1]) for table in tables)
     return _Selection(mask, flat, s.Mod(s.Div(s.Unsqueeze(places, [0]), strides), bounds))
 
 
@@ -135,7 +136,7 @@ def _ending(
         if flip and (own := selections.get(flip.inputs[0].name)):
             spare = list(range(s.rank(own.mask), s.rank(inputs[0])))
             mask = s.Unsqueeze(own.mask, spare) if spare else own.mask
-            return s.Where(mask, s.Reshape(inputs[2], s.Shape(inputs[0])), inputs[0])
+            return s.Where(mask, s.shaped(inputs[2], s.Shape(inputs[0])), inputs[0])
         (written,) = s.clone(node, _harmless(s, node, inputs, tags, selections))
         return s.Where(_any(s, selections), written, inputs[0])
     rows = given[0]

@@ -19,7 +19,7 @@ def match_operand_types(s: Site) -> list[Tensor]:
     floats = [x for x in s.node.inputs if x.name and "float" in s.dtype(x).name]
     need(len({s.dtype(x) for x in floats}) > 1)
     if s.node.op == "Pow":  # it alone may have two types, and its result has the base's
-        wide = np.float64 if np.float64 in map(s.dtype, floats) else np.float32
+        wide = np.float64 if any(s.dtype(x) == np.float64 for x in floats) else np.float32
         return [s.cast(s.Pow(*(s.cast(x, wide) for x in floats)), s.dtype(floats[0]))]
     dtype = s.dtype(next((x for x in floats if s.value(x) is None), floats[0]))
     return s.clone(s.node, [s.cast(x, dtype) if x in floats else x for x in s.node.inputs])

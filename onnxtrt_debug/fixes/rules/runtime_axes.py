@@ -34,20 +34,16 @@ def axes_as_shape(s: Site) -> Tensor:
     kept_before = s.Concat(*before[:-1], axis=0)  # for each axis, how many before it are not chosen
     shape = s.Shape(x)
     if op == "Unsqueeze":
-        return _shaped(s, x, s.Where(chosen, 1, s.Gather(s.Concat(shape, [1], axis=0), kept_before)))
+        return s.shaped(x, s.Where(chosen, 1, s.Gather(s.Concat(shape, [1], axis=0), kept_before)))
     if op != "Squeeze":
         need(2 * rank <= ops.MAX_RANK, "its input has more than 4 axes")
         kept, gone = s.Where(chosen, 1, shape), s.Where(chosen, shape, 1)
         pairs = s.Gather(s.Concat(kept, gone, axis=0), [axis for i in range(rank) for axis in (i, rank + i)])
-        x = s.op(op, _shaped(s, x, pairs), list(range(1, 2 * rank, 2)), keepdims=0)
+        x = s.op(op, s.shaped(x, pairs), list(range(1, 2 * rank, 2)), keepdims=0)
         if s.attrs.get("keepdims", 1):
             return x
     left = np.arange(rank - number)
     terms = [
         s.Where(s.Equal(s.Gather(kept_before, [i]), left), s.Gather(s.Mul(shape, flags), [i]), 0) for i in range(rank)
     ]
-    return _shaped(s, x, functools.reduce(s.Add, terms)) if left.size else s.reshape(x, [])
-
-
-def _shaped(s: Site, x: Tensor, shape: Tensor) -> Tensor:
-    return s.Reshape(x, shape, allowzero=1 if s.opset >= 14 else None)
+    return s.shaped(x, functools.reduce(s.Add, terms)) if left.size else s.reshape(x, [])

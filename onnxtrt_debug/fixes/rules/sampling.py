@@ -37,16 +37,16 @@ def deform_conv(s: Site) -> Tensor:
     groups, taps, channels = s.attrs.get("offset_group", 1), math.prod(kernel), depth * s.attrs.get("group", 1)
     strides, dilations = (s.attrs.get(name) or [1, 1] for name in ("strides", "dilations"))
     rows, pads, dtype = s.product([batch, groups]), s.attrs.get("pads") or [0] * 4, s.dtype(offset)
-    shifts = s.reshape(offset, [rows, taps, 2, *out])
+    shifts, area = s.reshape(offset, [rows, taps, 2, *out]), s.product(out)
     coordinates: list[Tensor] = []
     for i, within in enumerate(np.indices(kernel).reshape(2, taps, 1, 1)):
         starts = s.reshape(s.cast(s.Mul(s.iota(out[i]), strides[i]), dtype), [-1, 1] if i == 0 else [-1])
         places = s.Add(s.Gather(shifts, i, axis=2), s.Add(starts, (within * dilations[i] - pads[i]).astype(dtype)))
         unit = s.Sub(s.Div(s.Add(s.Mul(places, 2), 1), s.cast(s.shape([image[i]]), dtype)), 1)
-        coordinates.insert(0, s.reshape(unit, [rows, taps, -1, 1]))
+        coordinates.insert(0, s.reshape(unit, [rows, taps, area, 1]))
     planes = s.reshape(s.precise(x), [rows, channels // groups, *image])
     sampled = s.cast(s.GridSample(planes, s.Concat(*coordinates, axis=3)), s.dtype(x))
-    sampled = sampled if mask is None else s.Mul(sampled, s.reshape(mask, [rows, 1, taps, -1]))
+    sampled = sampled if mask is None else s.Mul(sampled, s.reshape(mask, [rows, 1, taps, area]))
     known, flat = s.value(w), [filters, depth * taps, 1, 1]
     weight = s.reshape(w, flat) if known is None else known.reshape(flat)
     return s.Conv(s.reshape(sampled, [batch, channels * taps, *out]), weight, bias, group=s.attrs.get("group"))
