@@ -95,6 +95,12 @@ class Site:
             raise Declined(f"'{tensor.name}' is not a constant")
         return value
 
+    def axes(self, node: Node, rank: int) -> list[int]:
+        """The axes that a node names by its second input or an attribute, counted from the front."""
+        given = self.inputs(2, node)[1]
+        named = node.attrs.get("axes", []) if given is None else self.known(given).ravel().tolist()
+        return sorted(axis % rank for axis in named)
+
     def constant(self, values: Any, dtype: Any = None) -> Tensor:
         return self.scope.store(f"{self.node.name}/constant", np.asarray(values, dtype))
 
@@ -147,6 +153,10 @@ class Site:
             return tensor
         return self.Cast(tensor, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
+    def precise(self, tensor: Tensor) -> Tensor:
+        """The tensor in float32, unless it is float64."""
+        return tensor if self.dtype(tensor) == np.float64 else self.cast(tensor, np.float32)
+
     def sizes(self, tensor: Tensor) -> list[Size]:
         """Each of the tensor's sizes: an int where it is fixed, and otherwise a tensor that holds it."""
         dims = self.dims(tensor)
@@ -172,6 +182,10 @@ class Site:
             self._types[result.name] = infer.tensor_type(infer.elem(self.type(result)), dims)
         return result
 
+    def shaped(self, tensor: Tensor, shape: Tensor) -> Tensor:
+        """`reshape` to a computed shape that holds no -1."""
+        return self.Reshape(tensor, shape, allowzero=1 if self.opset >= 14 else None)
+
     def iota(self, size: Size) -> Tensor:
         """0, 1, ... up to a size, as int64."""
         if not is_tensor(size):
@@ -183,7 +197,7 @@ class Site:
         self.replaced.append((node, list(results)))
 
     def caution(self, text: str) -> None:
-        """Adds to the summary's note a condition under which the result at this node is not exact."""
+        """States a condition that the result at this node rests on. The verdict is then `conditional`, not `exact`."""
         self.cautions.append(text)
 
     def retype(self, tensor: Tensor, kind: TypeProto) -> None:

@@ -17,12 +17,13 @@ class Applied:
     rewrite: str
     summary: str
     nodes: list[str]
-    verdict: Literal["exact", "approximate", "unverified"]
+    verdict: Literal["exact", "conditional", "approximate", "unverified"]
     error: float  # the largest difference that onnxruntime showed, over the reference's peak
     samples: int
     bytes_added: int
     nodes_added: int
     note: str = ""  # what it costs, or why it is unverified
+    conditions: list[str] = field(default_factory=list)  # what its being exact rests on, and no sample can prove
 
     @property
     def is_unreached(self) -> bool:
@@ -70,3 +71,8 @@ class FixResult:
 
     def to_json(self) -> str:
         return json.dumps({"schema": SCHEMA, **asdict(self)}, indent=1, allow_nan=False)
+
+
+def involved(finding: Finding) -> set[str]:
+    """The names of the nodes that a fault needs."""
+    return {name for node in (*finding.nodes, *finding.context) for name in (node.name, *node.inner)}

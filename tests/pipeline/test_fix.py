@@ -8,9 +8,12 @@ import pytest
 
 import onnxtrt_debug
 from onnxtrt_debug import InputError, Options, rewrite
+from onnxtrt_debug.fixes.rules.small_matrices import elimination
 from onnxtrt_debug.graph import weights
+from onnxtrt_debug.render.fix import headline
+from onnxtrt_debug.render.html.fix import fix_page
 from tests import kit
-from tests.fixes.cases import CASES, MASKING, code, f32, graph
+from tests.fixes.cases import CASES, MASKING, code, f32, graph, i64
 
 pytestmark = pytest.mark.tensorrt
 
@@ -104,6 +107,28 @@ def test_a_neighbour_of_an_incurable_node_is_left_alone(fix):
     assert (result.status, result.rewrites) == ("partial", [])
 
 
+def test_a_rewrite_that_cures_nothing_is_dropped(fix, fixed):
+    """On a dynamic length, this LSTM and Resize fail together, whatever the LSTM's directions."""
+    body = """l = LSTM<hidden_size=1, direction="bidirectional">(x, w, w) t = Transpose<perm=[2,1,3,0]>(l)
+        r = Reshape(t, shape) y = Resize(r, "", s)"""
+    made = graph("float[N,1,1] x", body, w=kit.normal(2, 4, 1), shape=i64(0, 2, -1), s=f32([1, 1, 2]))
+
+    result = fix(made)
+
+    assert (result.status, result.rewrites) == ("partial", [])
+    assert any(each.rewrite == "rnn-one-direction" and "same way" in each.reason for each in result.refused)
+    assert onnx.load(fixed).graph == made.graph
+
+
+def test_a_rewrite_that_cures_nodes_which_fail_together_is_kept_beside_another_fault(fix):
+    body = """t = Tanh(x) c = Conv<pads=[2,2]>(t, w, b) s = Shape(c) z = ConstantOfShape(s) y = Add(c, z)
+        d = Det(u)"""
+    made = graph("float[B,4,N] x, float[6,6] u", body, "float y, float d", w=kit.normal(4, 4, 5), b=kit.normal(4))
+    result = fix(made, Options(until="build", min_shapes="x:1x4x2", max_shapes="x:2x4x16"))
+    assert names(result) == ["filled-operand"]
+    assert [node.op_type for finding in result.remaining for node in finding.nodes] == ["Det"]
+
+
 def test_types_of_inputs_and_outputs_change_only_when_allowed(fix):
     made = first("narrow_interface")
     refused = fix(made)
@@ -126,6 +151,38 @@ def test_an_approximate_rewrite_needs_its_flag_and_states_its_error(fix):
     assert (allowed.exit_code, allowed.rewrites[0].verdict) == (0, "approximate")
     assert allowed.rewrites[0].error > 0.01
     assert not allowed.check.passed
+
+
+@pytest.mark.parametrize(
+    ("antialias", "scales"), [(1, [1, 1, 0.5, 0.5]), (0, [1, 1.7, 0.6, 1])], ids=["antialiased", "channels last"]
+)
+def test_a_resize_of_uint8_in_fixed_point_is_fixed_only_approximately(fix, antialias, scales):
+    body = f'y = Resize<mode="linear", antialias={antialias}>(x, "", s)'
+    made = graph("uint8[1,12,12,12] x", body, "uint8 y", s=f32(scales))
+    assert fix(made).status == "partial"
+
+    result = fix(made, allow_approximate=True)
+    assert (result.status, names(result)[0], result.rewrites[0].verdict) == ("fixed", "resize-in-float", "approximate")
+    assert result.check.outputs[0].max_abs == pytest.approx(1)
+
+
+def test_a_rewrite_with_conditions_is_not_called_exact(fix):
+    @rewrite("Det")
+    def doubting(s):
+        s.caution(f"{s.node.name} is finite.")
+        return elimination.rule(s)
+
+    result = fix(graph("float[2,2,2] x", "d = Det(x) n = Neg(x) e = Det(n) y = Add(d, e)"), rewrites=[doubting])
+
+    (step,) = result.rewrites
+    assert (result.exit_code, step.verdict, step.conditions) == (0, "conditional", ["D is finite.", "E is finite."])
+    assert headline(result).endswith("under the conditions below")
+    assert b"E is finite." in fix_page(result)
+
+
+def test_a_mask_of_one_element_is_verified_by_selecting_it(fix):
+    result = fix(graph("float[1] x", f"{MASKING} y = ReduceSum<keepdims=0>(v)", z=f32(-1e9)))
+    assert (result.status, [step.verdict for step in result.rewrites]) == ("fixed", ["exact"])
 
 
 def test_a_wrong_rewrite_is_not_kept_although_later_nodes_hide_it(fix, fixed):
@@ -282,14 +339,20 @@ def test_the_engine_of_a_fixed_model_matches(case, fix):
 
 @pytest.mark.parametrize("nested", [False, True])
 @pytest.mark.parametrize(
-    ("threshold", "status", "verdict"), [(50, "fixed", "exact"), (1e9, "unverified", "unverified")]
+    ("threshold", "status", "verdict"),
+    [
+        (50, "fixed", "exact"),
+        (-50, "fixed", "exact"),
+        (1e9, "unverified", "unverified"),
+        (-1e9, "unverified", "unverified"),
+    ],
 )
-def test_a_mask_is_verified_only_by_a_sample_that_it_selects_from(fix, nested, threshold, status, verdict):
+def test_a_mask_is_verified_only_by_a_sample_that_it_selects_a_part_of(fix, nested, threshold, status, verdict):
     body = f"{MASKING} y = ReduceSum<keepdims=0>(v)"
     if nested:
         then = f"t () => (float p) {{ {MASKING} p = ReduceSum<keepdims=0>(v) }}"
         other = "e () => (float q) { q = Neg(top) }"
-        body = f"top = ReduceMax<keepdims=0>(x) c = Greater(top, z) y = If<then_branch={then}, else_branch={other}>(c)"
+        body = f"top = ReduceMax<keepdims=0>(x) c = Equal(top, top) y = If<then_branch={then}, else_branch={other}>(c)"
     result = fix(graph("float[4,5] x", body, z=f32(threshold)))
     assert (result.status, [step.verdict for step in result.rewrites]) == (status, [verdict])
 
