@@ -17,11 +17,10 @@ from onnxtrt_debug.backends.workers import NO_TF32, Features
 from onnxtrt_debug.errors import InputError, UnavailableError
 from onnxtrt_debug.graph.precision import BF16_OPSET
 from onnxtrt_debug.graph.shapes import spell_shapes
-from onnxtrt_debug.options import Options, Precision
+from onnxtrt_debug.options import SHAPE_KEYS, Options, Precision
 from onnxtrt_debug.report import ENDS, Profile, Segment
 from onnxtrt_debug.text import count, some
 
-SHAPE_KEYS = ("shapes", "min_shapes", "opt_shapes", "max_shapes")
 _KEYS: dict[str, tuple[type, ...]] = {
     "precision": (str,),
     "workspace": (str, int),

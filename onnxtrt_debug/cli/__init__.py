@@ -2,53 +2,33 @@
 
 import gc
 import io
+import os
 import signal
 import sys
-from typing import Annotated
-
-import typer
+from collections.abc import Sequence
 
 import onnxtrt_debug
-from onnxtrt_debug.cli import commands, fix, service, triage
+from onnxtrt_debug.cli import parser
+from onnxtrt_debug.cli.commands import bisect, build, doctor, fold, pack, verify
+from onnxtrt_debug.cli.fix import fix
+from onnxtrt_debug.cli.service import serve, submit, worker
+from onnxtrt_debug.cli.triage import triage
 from onnxtrt_debug.errors import Error
 from onnxtrt_debug.text import printable
 
-app = typer.Typer(
-    help="Finds the nodes of an ONNX model that TensorRT rejects, crashes on or computes wrongly.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+_ABOUT = "Finds the nodes of an ONNX model that TensorRT rejects, crashes on or computes wrongly."
+_IN_ORDER: list[parser.Command] = [bisect, fix, fold, build, verify, pack, doctor, triage, serve, worker, submit]
+COMMANDS = {command.__name__: command for command in _IN_ORDER}
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(onnxtrt_debug.__version__)
-        raise typer.Exit
+def run(words: Sequence[str]) -> int:
+    command = parser.chosen(words, COMMANDS, _ABOUT, onnxtrt_debug.__version__)
+    arguments = parser.arguments(command, words[1:])
+    if command in (bisect, fix, fold, build, verify):
+        from onnxtrt_debug.graph.sandbox import sandbox
 
-
-@app.callback()
-def _root(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
-    pass
-
-
-for _command in (
-    commands.bisect,
-    fix.fix,
-    commands.fold,
-    commands.build,
-    commands.verify,
-    commands.pack,
-    commands.doctor,
-):
-    app.command()(_command)
-app.command()(triage.triage)
-for _command in (service.serve, service.worker, service.submit):
-    app.command()(_command)
+        sandbox.start()  # it loads its libraries while we load ours
+    return command(**arguments)
 
 
 def main() -> None:
@@ -59,7 +39,15 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="onnxtrt-debug")
+        code = run(sys.argv[1:])
+        print(end="", flush=True)
     except Error as error:
         print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
-        sys.exit(error.exit_code)
+        code = error.exit_code
+    except KeyboardInterrupt:
+        code = 130
+    except BrokenPipeError:  # the reader has gone, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 141
+    gc.freeze()  # or Python walks every object once more as it ends
+    sys.exit(code)

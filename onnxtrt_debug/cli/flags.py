@@ -7,15 +7,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from onnxtrt_debug.cli.parser import Command, Flag
+from onnxtrt_debug.options import SHAPE_KEYS, Options
 
-from onnxtrt_debug.options import Options
-
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, alone on standard output.")]
+OUTPUT = ("--output", "-o")
+Json = Annotated[bool, Flag(None, "Print the result as JSON, alone on standard output.", ("--json",))]
 
 
 def _flag(kind: Any, metavar: str | None, text: str, *spellings: str) -> Any:
-    return Annotated[kind, typer.Option(*spellings, metavar=metavar, help=text, show_default=False)]
+    return Annotated[kind, Flag(metavar, text, spellings)]
 
 
 _Text, _Texts = str | None, list[str] | None
@@ -35,7 +35,7 @@ _FLAGS = {
     "python": _flag(
         _Texts, "PATH", "Use the TensorRT of this Python. Give it several times to bisect, to compare them."
     ),
-    "timeout": _flag(float, "SECONDS", "After this long on one probe, TensorRT has hung. Default: 600."),
+    "timeout": _flag(float, "SECONDS", "After this long on one request, TensorRT or onnxruntime has hung."),
     "jobs": _flag(int | None, "N", "Probes at once. Default: the cores, up to 4; with --check, 1.", "--jobs", "-j"),
     "time_budget": _flag(float | None, "SECONDS", "Stop after this long, with the best result so far."),
     "check": _flag(_Text, "'CMD {}'", "Judge each candidate {} with this command instead of TensorRT; exit 0 passes."),
@@ -49,14 +49,14 @@ _FLAGS = {
     "compute_capability": _flag(_Texts, "CC", "Build for this GPU generation, like 8.9. Repeatable."),
     "timing_cache": _flag(Path | None, "FILE", "Read and update this timing cache (classic TensorRT)."),
     "config": _flag(Path | None, "FILE", "A TOML file of builder options, also for single segments."),
-    "samples": _flag(int, "N", "Random samples to compare on, besides the ends of the profile. Default: 3."),
+    "samples": _flag(int, "N", "Random samples to compare on, besides the ends of the profile."),
     "rtol": _flag(float | None, "X", "The relative tolerance. Default: by precision."),
     "atol": _flag(float | None, "X", "The absolute tolerance. Default: by precision."),
-    "cuda": _flag(str, "NAME", "What allocates device memory: cuda-bindings (default) or pycuda."),
+    "cuda": _flag(str, "NAME", "What allocates device memory: cuda-bindings or pycuda."),
 }
-_JOINED = ("shapes", "min_shapes", "opt_shapes", "max_shapes", "cut_shapes")  # repeatable here, one text in Options
+_JOINED = (*SHAPE_KEYS, "cut_shapes")  # repeatable here, one text in Options
 
-SHAPES = ("shapes", "min_shapes", "opt_shapes", "max_shapes", "inputs")
+SHAPES = (*SHAPE_KEYS, "inputs")
 PARTITION = ("fallback_op", "fallback_node", "min_segment_size", "cut_shapes", "shape_propagation")
 WORKER = ("plugins", "python", "timeout")
 SEARCH = (*WORKER, "jobs", "time_budget", "cache_dir")
@@ -64,16 +64,16 @@ BUILDER = ("precision", "workspace", "optimization_level", "compute_capability",
 COMPARING = ("samples", "rtol", "atol", "cuda")
 
 
-def with_options(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def with_options(*names: str) -> Callable[[Command], Command]:
     """Gives a command these flags, and hands them to it as its `options` argument."""
     defaults = {field.name: field.default for field in dataclasses.fields(Options)}
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+    def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def run(**given: Any) -> None:
+        def run(**given: Any) -> int:
             values = {name: given.pop(name) for name in names}
             values.update((name, ",".join(values[name] or ()) or None) for name in _JOINED if name in values)
-            command(**given, options=Options(**values))
+            return command(**given, options=Options(**values))
 
         own = [p for p in inspect.signature(command).parameters.values() if p.name != "options"]
         keyword = inspect.Parameter.KEYWORD_ONLY
@@ -82,8 +82,6 @@ def with_options(*names: str) -> Callable[[Callable[..., None]], Callable[..., N
             for n in names
         ]
         vars(run)["__signature__"] = inspect.Signature([*own, *added])
-        run.__annotations__ = {p.name: p.annotation for p in (*own, *added)}
-        del vars(run)["__wrapped__"]
         return run
 
     return decorate

@@ -4,9 +4,9 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import onnxtrt_debug as api
+from onnxtrt_debug.cli.flags import OUTPUT
+from onnxtrt_debug.cli.parser import Argument, Flag
 from onnxtrt_debug.errors import InputError
 from onnxtrt_debug.render.lines import show
 from onnxtrt_debug.text import slug
@@ -15,21 +15,19 @@ _EXIT_CODES = {"passed": 0, "failed": 1, "unknown": 3}
 
 
 def triage(
-    logs: Annotated[list[str], typer.Argument(metavar="LOG...", help="Log files; - is standard input.")],
+    logs: Annotated[list[str], Argument("LOG...", "Log files; - is standard input.")],
     model: Annotated[
-        Path | None, typer.Option(help="The ONNX model of the run, to map the log's names to its nodes.")
+        Path | None, Flag("FILE", "The ONNX model of the run, to map the log's names to its nodes.")
     ] = None,
     output: Annotated[
         Path | None,
-        typer.Option(
-            "--output", "-o", help="With --model: the folder, or .onnx file, for the suspect subgraph. Default: here."
-        ),
+        Flag("PATH", "With --model: the folder, or .onnx file, for the suspect subgraph. Default: here.", OUTPUT),
     ] = None,
-    diff: Annotated[str | None, typer.Option(metavar="LOG", help="A log that passed, to compare with.")] = None,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the answer as a web page.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line for each log.")] = False,
-) -> None:
-    """Explains TensorRT logs: the outcome, the root cause, the node and the next step."""
+    diff: Annotated[str | None, Flag("LOG", "A log that passed, to compare with.")] = None,
+    html: Annotated[Path | None, Flag("FILE", "Also write the answer as a web page.")] = None,
+    as_json: Annotated[bool, Flag(None, "Print one JSON object a line for each log.", ("--json",))] = False,
+) -> int:
+    """Explain TensorRT logs: the outcome, the root cause, the node and the next step."""
     from onnxtrt_debug.render.triage import triaged
 
     if [*logs, diff].count("-") > 1 or (diff == "-" and len(logs) > 1):
@@ -56,7 +54,7 @@ def triage(
         from onnxtrt_debug.render.html.triage import write_triage_page
 
         write_triage_page(answers, html)
-    raise typer.Exit(min(codes, key=(2, 1, 3, 0).index))
+    return min(codes, key=(2, 1, 3, 0).index)
 
 
 def _subgraph_path(output: Path | None, log: str, position: int | None) -> Path:

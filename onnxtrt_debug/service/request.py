@@ -10,8 +10,8 @@ from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
-from onnxtrt_debug.cli import app
-from onnxtrt_debug.cli.service import COMMANDS, JOB_FLAGS
+from onnxtrt_debug.cli import COMMANDS
+from onnxtrt_debug.cli.service import JOB_COMMANDS, JOB_FLAGS
 from onnxtrt_debug.errors import InputError
 from onnxtrt_debug.options import SHAPE_KEYS, Options
 from onnxtrt_debug.text import some
@@ -47,8 +47,8 @@ class Request:
         given = _object(text)
         own = {name: _typed(name, kind, given.pop(name)) for name, kind in _OWN.items() if name in given}
         request = cls(**{"command": "triage" if "log" in files else "bisect", **own}, files=files)
-        if request.command not in COMMANDS:
-            raise InputError(f"There is no command '{request.command}'. There are: {', '.join(COMMANDS)}.")
+        if request.command not in JOB_COMMANDS:
+            raise InputError(f"There is no command '{request.command}'. There are: {', '.join(JOB_COMMANDS)}.")
         flags = request._flags()
         allowed = [name for name in flags if name in JOB_FLAGS]
         for name, value in sorted(given.items()):
@@ -67,8 +67,7 @@ class Request:
         return request
 
     def _flags(self) -> Mapping[str, inspect.Parameter]:
-        callbacks = {info.callback.__name__: info.callback for info in app.registered_commands if info.callback}
-        return inspect.signature(callbacks[self.command]).parameters
+        return inspect.signature(COMMANDS[self.command]).parameters
 
     def _check_parts(self) -> None:
         if self.job and self.command not in ("build", "verify"):

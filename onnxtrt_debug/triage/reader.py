@@ -48,7 +48,8 @@ class Reader:
             yield chunk
 
     def _read(self, batch: Batch) -> Iterator[Run]:
-        last, times = batch.records[-_LAST:], {}
+        last = batch.records[-_LAST:]
+        times: dict[bytes, int] = {}
         if batch.glued and last:
             self._effort.spend(len(batch.records), batch.lines[0])
         if len(batch.records) > DENSE and not self._awaits_clock(batch):

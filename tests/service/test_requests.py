@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import TensorProto, helper
 
-from onnxtrt_debug.cli import app
-from onnxtrt_debug.cli.service import COMMANDS, JOB_FLAGS
+from onnxtrt_debug.cli import COMMANDS
+from onnxtrt_debug.cli.service import JOB_COMMANDS, JOB_FLAGS
 from onnxtrt_debug.errors import InputError
 from onnxtrt_debug.service.confined import strays
 from onnxtrt_debug.service.fleet import Member
@@ -23,13 +23,12 @@ def parsed(**options):
 
 def test_each_flag_of_a_command_is_either_allowed_or_refused_with_a_reason():
     """A new flag goes into JOB_FLAGS and `submit`, or into the service's refusals."""
-    callbacks = {info.callback.__name__: info.callback for info in app.registered_commands}
-    for command in COMMANDS:
-        flags = set(inspect.signature(callbacks[command]).parameters)
+    for command in JOB_COMMANDS:
+        flags = set(inspect.signature(COMMANDS[command]).parameters)
         for flag in flags - {*JOB_FLAGS, "target", "logs", "output", "html", "as_json"}:
             with pytest.raises(InputError, match=f"does not take '{flag}', because"):
                 parsed(command=command, **{flag: "x"})
-    assert set(JOB_FLAGS) <= set(inspect.signature(callbacks["submit"]).parameters)
+    assert set(JOB_FLAGS) <= set(inspect.signature(COMMANDS["submit"]).parameters)
 
 
 def test_options_become_flags_and_a_value_never_does():
