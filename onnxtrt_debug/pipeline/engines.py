@@ -8,7 +8,7 @@ from onnxtrt_debug.backends.engines import RunFailed
 from onnxtrt_debug.backends.oracle import Verdict, in_parallel
 from onnxtrt_debug.backends.settings import Settings
 from onnxtrt_debug.backends.tensorrt import TensorRT
-from onnxtrt_debug.graph import walk, weights
+from onnxtrt_debug.graph import ops, walk, weights
 from onnxtrt_debug.graph.cut import Piece
 from onnxtrt_debug.graph.edges import Edges
 from onnxtrt_debug.graph.ranges import Range, Ranges, data_dependent_axes
@@ -22,7 +22,6 @@ from onnxtrt_debug.search.partition import Part
 from onnxtrt_debug.text import count
 
 _HEADROOM = 4  # how far an engine's profile reaches beyond the data-dependent sizes that were seen
-_LARGEST_K = 3840
 
 Entry = tuple[Part, Segment, Settings]
 
@@ -128,8 +127,8 @@ def _warn_of_top_k(job: Job, part: Part, settings: Settings) -> None:
     for node in (graph.nodes[n] for n in part.piece.nodes if graph.ops[n] == "TopK"):
         for k in (name for name in node.input[1:] if graph.literal(name) is None):
             spans = [profile[k].values for profile in ranges_of(replace(part.piece, inputs=(k,)))]
-            if (most := max((size for ends in spans if ends for size in ends["max"]), default=0)) > _LARGEST_K:
-                message = f"A TopK builds, but its K can pass {_LARGEST_K:,}, the most that TensorRT runs."
+            if (most := max((size for ends in spans if ends for size in ends["max"]), default=0)) > ops.MAX_K:
+                message = f"A TopK builds, but its K can pass {ops.MAX_K:,}, the most that TensorRT runs."
                 notice = Notice(f"K reaches {most:,} within the profile", walk.label(node))
                 job.report.warn("topk-limit", message, notice)
 

@@ -24,6 +24,10 @@ from onnxtrt_debug.pipeline.job import Listener, new_workers, running
 from onnxtrt_debug.pipeline.loaded import Loaded
 from onnxtrt_debug.report import Parity, Report
 
+# The warnings that are passed on.
+_OF_THE_RUN = ("shape-defaulted", "unverified", "fix-breaks", "backend-fallback")
+_OF_THE_RESULT = ("topk-limit", "no-values-compared", "outside-profile")
+
 
 def fix(
     model: str | Path,
@@ -77,7 +81,6 @@ def fix_on(search: Search, output: Path, forced: Collection[str] = ()) -> FixRes
     engines = [segment for segment in report.segments if segment.target == "tensorrt"]
     blamed = {name for finding in report.findings for name in involved(finding)}
     known = {rewrite.name: rewrite for rewrite in search.rewrites}
-    shown = {"shape-defaulted", "unverified", "fix-breaks", "backend-fallback"}
     return FixResult(
         model=own.model.name,
         output=None if status == "differs" else str(output),
@@ -95,7 +98,8 @@ def fix_on(search: Search, output: Path, forced: Collection[str] = ()) -> FixRes
             for (rewrite, node), why in {**search.declined, **search.refused}.items()
             if node in blamed or rewrite in forced
         ],
-        warnings=[a for a in own.warnings if a.id in shown] + ([] if report.complete else report.warnings),
+        warnings=[a for a in own.warnings if a.id in _OF_THE_RUN]
+        + [a for a in report.warnings if a.id in _OF_THE_RESULT or not report.complete],
     )
 
 

@@ -366,3 +366,9 @@ def test_a_constant_node_of_a_refused_type_is_widened(fix, dtype, op):
     body = f"a = Cast<to={code(dtype)}>(x) k = Constant<value={dtype}{{3}}>() b = {op}(a, k) y = Cast<to=7>(b)"
     result = fix(graph("int64[4] x", body, "int64 y"))
     assert result.status == "fixed", result.to_json()
+
+
+def test_a_warning_about_the_written_model_is_passed_on(fix):
+    made = kit.model("g (float[n] x) => (float[?] v, int64[?] i) { k = Shape(x)  v, i = TopK(x, k) }")
+    result = fix(made, Options(until="build", min_shapes="x:10", opt_shapes="x:100", max_shapes="x:4000"))
+    assert (result.status, [advice.id for advice in result.warnings]) == ("healthy", ["topk-limit"])
