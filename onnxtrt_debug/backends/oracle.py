@@ -84,6 +84,28 @@ def ask_soon(oracle: Oracle, piece: Piece) -> Future[Verdict]:
         pool.shutdown(wait=False)
 
 
+class Foresight:
+    """Asks in the background what may be asked later, of an oracle that remembers. It leaves one job free."""
+
+    def __init__(self, oracle: Oracle) -> None:
+        self._oracle = oracle
+        self._pool = ThreadPoolExecutor(1)
+        self._wanted: list[Callable[[bool], Verdict]] = []
+
+    def expect(self, pieces: Sequence[Piece]) -> None:
+        """Drops what was expected before. A probe that raises will do so again when it is really asked."""
+        self._wanted = probes = [self._oracle.prepare(piece) for piece in pieces]
+        jobs = max(self._oracle.jobs - 1, 1)
+        self._pool.submit(in_parallel, lambda probe: self._wanted is probes and probe(False), probes, jobs)
+
+    def __enter__(self) -> "Foresight":
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        self._wanted = []
+        self._pool.shutdown(wait=error is None)
+
+
 def in_parallel(work: Callable[[A], B], items: Sequence[A], jobs: int) -> list[B]:
     if jobs == 1 or len(items) < 2:
         return [work(item) for item in items]

@@ -1,6 +1,7 @@
 """The command line. Each command is a thin call of a public function; heavy libraries load only when it runs."""
 
 import gc
+import importlib
 import io
 import os
 import signal
@@ -17,6 +18,7 @@ from onnxtrt_debug.errors import Error
 from onnxtrt_debug.text import printable
 
 _ABOUT = "Finds the nodes of an ONNX model that TensorRT rejects, crashes on or computes wrongly."
+_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 _IN_ORDER: list[parser.Command] = [bisect, fix, fold, build, verify, pack, doctor, triage, serve, worker, submit]
 COMMANDS = {command.__name__: command for command in _IN_ORDER}
 
@@ -25,10 +27,19 @@ def run(words: Sequence[str]) -> int:
     command = parser.chosen(words, COMMANDS, _ABOUT, onnxtrt_debug.__version__)
     arguments = parser.arguments(command, words[1:])
     if command in (bisect, fix, fold, build, verify):
-        from onnxtrt_debug.graph.sandbox import sandbox
-
-        sandbox.start()  # it loads its libraries while we load ours
+        _load_libraries()
     return command(**arguments)
+
+
+def _load_libraries() -> None:
+    """Lets the child load its libraries while we load ours. BLAS gets no threads, which would spin as they start."""
+    from onnxtrt_debug.graph.sandbox import sandbox
+
+    sandbox.start()
+    if _BLAS_THREADS not in os.environ:
+        os.environ[_BLAS_THREADS] = "1"
+        importlib.import_module("numpy")
+        del os.environ[_BLAS_THREADS]  # the user's own commands and plugins inherit our environment
 
 
 def main() -> None:

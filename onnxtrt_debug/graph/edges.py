@@ -51,11 +51,16 @@ class Edges:
         for name, kind in self.by_hand.items():
             self.types[name] = infer.tensor_type(infer.elem(kind) or infer.elem(types.get(name)), infer.dims(kind))
 
+    def deduce(self) -> None:
+        """Fills the gaps that inference left, as far as that takes no run and no guess."""
+        if not self._filled:
+            self._filled = True
+            self._fill(guessing=False)
+
     def known(self, name: str) -> TypeProto | None:
         """The type as far as it is known without running the model; it may lack a rank."""
         if not self._filled and not infer.is_complete(self.types.get(name)):
-            self._filled = True
-            self._fill(guessing=False)
+            self.deduce()
         kind = self.types.get(name)
         return (
             infer.tensor_type(infer.elem(kind), infer.dims(kind))

@@ -80,9 +80,11 @@ def _seen(edges: Edges, name: str, what: str) -> Range | None:
 
 
 def _by_symbols(edges: Edges, name: str, otherwise: int | None = None) -> Range | None:
-    symbols: dict[Any, tuple[int, ...]] = edges.sampler.symbols(edges.sampler.profile)
+    sizes = infer.dims(edges.known(name)) or []
+    named = any(isinstance(size, str) for size in sizes)
+    symbols: dict[Any, tuple[int, ...]] = edges.sampler.symbols(edges.sampler.profile) if named else {}
     columns = []
-    for size in infer.dims(edges.known(name)) or ():
+    for size in sizes:
         if not isinstance(size, int) and size not in symbols and otherwise is None:
             return None
         columns.append((size,) * 3 if isinstance(size, int) else symbols.get(size, (otherwise or 0,) * 3))

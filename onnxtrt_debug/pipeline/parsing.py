@@ -3,7 +3,8 @@
 from concurrent.futures import Future
 from dataclasses import replace
 
-from onnxtrt_debug.backends.oracle import Verdict, ask_all
+from onnxtrt_debug.backends.oracle import Foresight, Verdict
+from onnxtrt_debug.backends.tensorrt import LARGE_PIECE
 from onnxtrt_debug.graph import walk
 from onnxtrt_debug.graph.cut import as_given
 from onnxtrt_debug.pipeline.findings import Findings
@@ -18,6 +19,8 @@ from onnxtrt_debug.search.partition import Split
 def find_parse_culprits(job: Job, split: Split, findings: Findings, first: Future[Verdict] | None) -> None:
     """`first` is a parse of the whole model that began before its weights were copied."""
     job.say("looking for what the parser refuses")
+    if first and len(split.graph.nodes) > LARGE_PIECE:
+        split.edges.deduce()  # a cut will need it, and we would only be waiting
     if first and _holds_wherever_the_weights_lie(verdict := first.result()):
         job.parser().remember(as_given(split.graph), verdict)
     search = ParseSearch(split.graph, split.edges, job.parser(), split.outside, findings.teller())
@@ -30,13 +33,13 @@ def find_parse_culprits(job: Job, split: Split, findings: Findings, first: Futur
         return split
 
     def parse_segments_ahead() -> None:
-        """Their verdicts are remembered, for the segments that stay as they are."""
         parts = update(replace(split, outside=dict(split.outside))).parts(job.options.min_segment_size)
-        ask_all(job.parser(), [part.piece for part in parts if part.tensorrt])
+        foresight.expect([part.piece for part in parts if part.tensorrt])
 
     try:
-        search.run(parse_segments_ahead)
-        look_inside(search)
+        with Foresight(job.parser()) as foresight:
+            search.run(parse_segments_ahead)
+            look_inside(search)
     finally:
         update(split)
     if search.first and not search.first.passed:
