@@ -236,7 +236,7 @@ class Report:
                 raise InputError(f"{path} has schema {data['schema']}, from a newer onnxtrt-debug. Upgrade to read it.")
             return restore(cls, data)
         except FileNotFoundError:
-            raise InputError(f"{folder} holds no report.json. Give a folder that bisect made, or a model.") from None
+            raise InputError(f"{folder} holds no report.json. Give a folder that bisect made.") from None
         except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
             raise InputError(f"{path} is damaged ({error}). Run bisect again.") from error
 

@@ -245,7 +245,9 @@ def _checked(table: Any, where: str, folder: Path, allowed: Collection[str] = _K
     for key, value in values.items():
         if key not in allowed:
             hint = " A segment's name needs quotes if it holds a dot." if isinstance(value, dict) else ""
-            raise InputError(f"{where}: there is no option '{key}'. There are: {', '.join(allowed)}.{hint}")
+            raise InputError(
+                f"{where}: there is no option '{key}'. There are: {', '.join(allowed).replace('_', '-')}.{hint}"
+            )
         if type(value) not in _KEYS[key]:
             raise InputError(f"{where}: '{key}' must be of type {_KEYS[key][0].__name__}, not {value!r}.")
     if "profiles" in values:

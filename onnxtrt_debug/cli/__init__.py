@@ -47,18 +47,33 @@ def main() -> None:
     for name in ("SIGTERM", "SIGHUP"):  # end as on Ctrl-C, so that workers and temporary files go too
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # it was closed, and no file of ours may get its number
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    message = ""
     try:
         code = run(sys.argv[1:])
-        print(end="", flush=True)
+        sys.stdout.flush()
     except Error as error:
-        print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
-        code = error.exit_code
+        message, code = str(error), error.exit_code
     except KeyboardInterrupt:
         code = 130
     except BrokenPipeError:  # the reader has gone, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = 141
+    except OSError as error:
+        message, code = f"Cannot go on: {error.strerror or error} ({error.filename or 'writing the result'}).", 3
+    _last_words(message)
     gc.freeze()  # or Python walks every object once more as it ends
     sys.exit(code)
+
+
+def _last_words(error: str) -> None:
+    """What a stream does not take is dropped, or Python would end with a complaint and an exit code of its own."""
+    said = "error: " + "".join(f"{printable(line)}\n" for line in error.split("\n")) if error else ""
+    for stream, text in ((sys.stdout, ""), (sys.stderr, said)):
+        try:
+            print(text, end="", file=stream, flush=True)
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -33,7 +33,7 @@ _FLAGS = {
     "shape_propagation": _flag(bool, None, "Whether to run the model to learn the shapes of cut tensors."),
     "plugins": _flag(_Texts, "LIB", "Load a plugin library, or a .py file that registers plugins. Repeatable."),
     "python": _flag(
-        _Texts, "PATH", "Use the TensorRT of this Python. Give it several times to bisect, to compare them."
+        _Texts, "PATH", "Use the TensorRT of this Python. The bisect command takes several, and compares them."
     ),
     "timeout": _flag(float, "SECONDS", "After this long on one request, TensorRT or onnxruntime has hung."),
     "jobs": _flag(int | None, "N", "Probes at once. Default: the cores, up to 4; with --check, 1.", "--jobs", "-j"),

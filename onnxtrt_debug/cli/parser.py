@@ -11,6 +11,19 @@ from onnxtrt_debug.errors import InputError
 
 Command = Callable[..., int]  # gives the exit code
 PROGRAM = "onnxtrt-debug"
+_FOR_TRTEXECS = {
+    "--onnx": "give the model's path alone",
+    "--fp16": "use --precision fp16",
+    "--bf16": "use --precision bf16",
+    "--noTF32": "use --precision fp32",
+    "--int8": "a model with Q/DQ nodes needs no flag, and there is no calibration",
+    "--memPoolSize": "use --workspace",
+    "--builderOptimizationLevel": "use --optimization-level",
+    "--timingCacheFile": "use --timing-cache",
+    "--saveEngine": "engines go to the folder that -o names",
+    "--loadEngine": "use verify --engine",
+    "--verbose": "the verbose logs are always kept in the output folder",
+}
 
 
 class Argument(NamedTuple):
@@ -51,8 +64,8 @@ def chosen(words: Sequence[str], commands: Mapping[str, Command], about: str, ve
     parser.add_argument("--version", action="version", version=version)
     if not words:
         parser.exit(2, parser.format_help())
-    parser.parse_known_args(words[:1])
-    if words[0].lower().endswith(".onnx"):
+    parser.parse_known_args(["--help"] if words[0] == "help" else words[:1])
+    if words[0].lower().endswith(".onnx") or words[0].startswith("-"):
         raise parser.refusal(f"A command comes first, as in '{PROGRAM} bisect MODEL'")
     raise parser.refusal(_unknown("command", words[0], commands))
 
@@ -64,7 +77,10 @@ def arguments(command: Command, words: Sequence[str]) -> dict[str, Any]:
     parser = _Parser(prog=f"{PROGRAM} {command.__name__}", usage=f"%(prog)s {needed} [options]".replace("  ", " "))
     parser.description = command.__doc__
     actions = {parameter.name: _declare(parser, parameter) for parameter in parameters}
-    found, extra = parser.parse_known_intermixed_args(_without_separator(words))
+    words = _without_separator(words)
+    if theirs := next((name for word in words if (name := word.partition("=")[0]) in _FOR_TRTEXECS), None):
+        raise parser.refusal(f"{theirs} is trtexec's; here, {_FOR_TRTEXECS[theirs]}")
+    found, extra = parser.parse_known_intermixed_args(words)
     if flag := next((word for word in extra if word.startswith("-") and word != "-"), None):
         spellings = [spelling for action in actions.values() for spelling in action.option_strings]
         raise parser.refusal(_unknown("option", flag.partition("=")[0], spellings))

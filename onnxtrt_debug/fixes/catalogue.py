@@ -14,8 +14,10 @@ from onnxtrt_debug.fixes import rules
 from onnxtrt_debug.fixes.rewrite import Rewrite
 from onnxtrt_debug.fixes.rules.fold import fold
 from onnxtrt_debug.fixes.rules.function_definition import function_definition, is_defined
-from onnxtrt_debug.graph import ops
-from onnxtrt_debug.graph.index import Graph
+from onnxtrt_debug.graph import infer, ops
+from onnxtrt_debug.graph.edges import Edges
+
+_FOR_HIGH_RANKS = "merge-axes"  # its cause covers other limits too
 
 
 @functools.cache
@@ -34,8 +36,9 @@ def catalogue(own: Iterable[str | Path | Rewrite] = ()) -> list[Rewrite]:
     return list(found.values())
 
 
-def suggested(graph: Graph, blamed: Mapping[int, Collection[str]], cause: str, folds: bool) -> list[str]:
+def suggested(edges: Edges, blamed: Mapping[int, Collection[str]], cause: str, folds: bool) -> list[str]:
     """The built-in rewrites that are meant for this cause, and for these nodes or the named ones inside them."""
+    graph = edges.graph
     nodes: list[NodeProto] = []
     for n, inner in blamed.items():
         named = [node for node in graph.inner_nodes(graph.nodes[n]) if node.name in inner] if inner else []
@@ -46,6 +49,10 @@ def suggested(graph: Graph, blamed: Mapping[int, Collection[str]], cause: str, f
         for each in built_in()
         if (cause in each.causes or not each.causes) and (each.ops.intersection(kinds) if each.ops else each.causes)
     ]
+    if _FOR_HIGH_RANKS in meant:
+        shapes = [infer.dims(edges.known(name)) for node in nodes for name in (*node.input, *node.output) if name]
+        if all(shape is not None and len(shape) <= ops.MAX_RANK for shape in shapes):
+            meant.remove(_FOR_HIGH_RANKS)
     defined = cause in ("unsupported-op", "unsupported-attribute") and any(map(is_defined, kinds.values()))
     return [fold.name] if folds else meant + [function_definition.name] * defined
 

@@ -35,7 +35,7 @@ class Edges:
         self.sampler = sampler
         self.static = types  # what inference proves; `types` adds what was declared, seen or guessed
         self.types = dict(types)
-        self.by_hand = by_hand or {}
+        self.by_hand: infer.Types = {}
         self.may_run = may_run
         self.invalid = invalid
         self.bare = False  # cut tensors get a type but no shape, unless the user gave one
@@ -48,8 +48,13 @@ class Edges:
         for name, value in graph.inputs.items():
             if not infer.is_complete(value.type) and name in sampler.given:
                 self.types[name] = infer.tensor_type(infer.elem(value.type), [None] * len(sampler.given[name]["opt"]))
-        for name, kind in self.by_hand.items():
-            self.types[name] = infer.tensor_type(infer.elem(kind) or infer.elem(types.get(name)), infer.dims(kind))
+        for name, kind in (by_hand or {}).items():
+            self.declare(name, kind)
+
+    def declare(self, name: str, kind: TypeProto) -> None:
+        """Takes a tensor's type on trust."""
+        self.by_hand[name] = kind
+        self.types[name] = infer.tensor_type(infer.elem(kind) or infer.elem(self.static.get(name)), infer.dims(kind))
 
     def deduce(self) -> None:
         """Fills the gaps that inference left, as far as that takes no run and no guess."""

@@ -127,7 +127,7 @@ def fold_inside(graph: Graph, nodes: Iterable[int], cap: int = SIZE_CAP) -> Grap
 def _fold_scope(root: Graph, scope: GraphProto | FunctionProto, outer: Mapping[str, TensorProto], cap: int) -> None:
     """Replaces the foldable nodes of a body or function by Constant nodes."""
     results = [value if isinstance(value, str) else value.name for value in scope.output]
-    model = ModelProto(ir_version=root.model.ir_version, functions=root.functions.values())
+    model = ModelProto(ir_version=root.model.ir_version)
     model.opset_import.extend(scope.opset_import if isinstance(scope, FunctionProto) else root.model.opset_import)
     model.graph.node.extend(node for node in scope.node if not any(a.ref_attr_name for a in node.attribute))
     known = dict(outer)
@@ -140,6 +140,10 @@ def _fold_scope(root: Graph, scope: GraphProto | FunctionProto, outer: Mapping[s
             model.graph.initializer[-1].name = name
         else:
             model.graph.input.add(name=name)
+    starts = (not any(n.input) or n.op_type in ops.SHAPE_READERS or walk.bodies(n) for n in model.graph.node)
+    if not model.graph.initializer and not any(starts):
+        return
+    model.functions.extend(root.functions.values())
     try:
         graph = Graph(model, root.folder)
     except InputError:

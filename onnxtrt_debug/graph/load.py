@@ -40,7 +40,7 @@ _OTHER_FORMATS = [
 
 def load(path: str | Path) -> Graph:
     """The indexed model. Its large weights stay where they are on disk."""
-    path = Path(path)
+    check_utf8(path := Path(path))
     try:
         model, spans = _read(path)
         nodes = list(walk.every_node(model))
@@ -74,11 +74,20 @@ def share_weights(graph: Graph, target: Path) -> None:
 
 def check_output(output: Path, model: Path, graph: Graph) -> None:
     """Refuses to write a model where that would change the one that was read."""
+    check_utf8(output)
+    if output.is_dir() or not output.parent.is_dir():
+        raise InputError(f"Cannot write {output}: give a file's path in a folder that exists.")
     targets = [path for path in (output, output.with_name(output.name + ".data")) if path.exists()]
     if any(target.samefile(source) for target in targets for source in (model, *graph.data_files)):
         raise InputError(f"Writing {output} would change the input model. Choose another path with -o.")
-    if output.is_dir() or not output.parent.is_dir():
-        raise InputError(f"Cannot write {output}: give a file's path in a folder that exists.")
+
+
+def check_utf8(path: Path) -> None:
+    """ONNX, TensorRT and onnxruntime take paths only in UTF-8."""
+    try:
+        str(path.absolute()).encode()
+    except UnicodeError:
+        raise InputError(f"The path {path.absolute()} is not UTF-8. Rename it, or use a copy elsewhere.") from None
 
 
 def _read(path: Path) -> tuple[ModelProto, dict[int, tuple[int, int]]]:
@@ -205,7 +214,7 @@ def _size_of(location: str | bytes, model: Path) -> int | str:
         return outside
     file = model.parent / location
     if not os.path.isfile(file):  # Path.is_file raises for a name that is too long
-        return "is missing; put it beside the model"
+        return "is missing; put it beside the model" + ", which is a link here, or give its target" * model.is_symlink()
     # A download cache links both files to blobs in one other folder.
     if not any(file.resolve().is_relative_to(home) for home in (model.parent.resolve(), model.resolve().parent)):
         return f"is a link that {outside}"

@@ -80,7 +80,9 @@ def _seen(edges: Edges, name: str, what: str) -> Range | None:
 
 
 def _by_symbols(edges: Edges, name: str, otherwise: int | None = None) -> Range | None:
-    sizes = infer.dims(edges.known(name)) or []
+    sizes = infer.dims(edges.known(name))
+    if sizes is None:
+        return None if otherwise is None else {end: [] for end in ENDS}
     named = any(isinstance(size, str) for size in sizes)
     symbols: dict[Any, tuple[int, ...]] = edges.sampler.symbols(edges.sampler.profile) if named else {}
     columns = []

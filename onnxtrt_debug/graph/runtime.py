@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
-from onnxtrt_debug.graph import hazards, ops, walk, weights
+from onnxtrt_debug.graph import hazards, ops, saturation, walk, weights
 from onnxtrt_debug.graph.sandbox import Failed, Hung, sandbox
 
 Values = dict[str, Any]  # arrays by tensor name; a sequence is a list of them
@@ -121,11 +121,19 @@ def _prepared(source: ModelProto) -> bytes:
                 node.attribute.append(helper.make_attribute("seed", seed))
     if reason := hazards.defuse(model, present):
         raise CannotRun(reason)
-    for node in model.graph.node:
-        node.ClearField("name")  # it refuses names that repeat
-        node.name = f"<{walk.label(node)}>"
+    if present & saturation.PRODUCTS and source is not saturation.witness() and _saturates():
+        with contextlib.suppress(Failed):
+            saturation.avoid(model, ModelProto.FromString(sandbox.call("infer", model.SerializeToString(), False)))
+    for node in model.graph.node:  # it refuses names that repeat
+        own, node.name = re.sub("[<>]", "", node.name)[:80], ""
+        node.name = f"{own} <{walk.label(node)}>".lstrip()
     serialized: bytes = model.SerializeToString()
     return serialized
+
+
+@functools.cache
+def _saturates() -> bool:
+    return bool(Session(saturation.witness(), Path()).run({})["error"].any())
 
 
 def failing_tensor(error: CannotRun, made: Mapping[str, int]) -> str | None:

@@ -13,6 +13,7 @@ from onnxtrt_debug.backends.settings import Config, Settings
 from onnxtrt_debug.errors import InputError, UnavailableError
 from onnxtrt_debug.graph.cut import as_given
 from onnxtrt_debug.graph.fold import fold_all
+from onnxtrt_debug.graph.load import check_utf8
 from onnxtrt_debug.options import Options
 from onnxtrt_debug.pipeline.building import search_and_build
 from onnxtrt_debug.pipeline.comparing import compare_all
@@ -65,6 +66,7 @@ def run_bisect(
 ) -> Report:
     config = Config(options)
     _check_usage(options, config)
+    check_utf8(model)
     with contextlib.ExitStack() as stack:
         workers = stack.enter_context(new_workers(options, Path(output or default_folder(model)) / SCRATCH))
         if not options.check and options.until != "plan":

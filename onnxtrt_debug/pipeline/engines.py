@@ -1,9 +1,11 @@
 """Builds the engine of each segment, and puts it in the folder."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from onnxtrt_debug import causes
 from onnxtrt_debug.backends.engines import RunFailed
 from onnxtrt_debug.backends.oracle import Verdict, in_parallel
 from onnxtrt_debug.backends.settings import Settings
@@ -22,6 +24,7 @@ from onnxtrt_debug.search.partition import Part
 from onnxtrt_debug.text import count
 
 _HEADROOM = 4  # how far an engine's profile reaches beyond the data-dependent sizes that were seen
+OF_PROFILES = ("topk-limit", "profile-end-invalid")  # the warnings that hold for an engine's profile
 
 Entry = tuple[Part, Segment, Settings]
 
@@ -108,6 +111,7 @@ def record(
         rtx, source, segment.engine, verdict.profiles, plugins, verdict.typing, features.version
     )
     _warn_of_top_k(job, part, settings)
+    _warn_of_profile_ends(job, part, verdict)
     segment.build = Build(
         options=settings.recorded(),
         seconds=round(verdict.seconds, 3),
@@ -131,6 +135,16 @@ def _warn_of_top_k(job: Job, part: Part, settings: Settings) -> None:
                 message = f"A TopK builds, but its K can pass {ops.MAX_K:,}, the most that TensorRT runs."
                 notice = Notice(f"K reaches {most:,} within the profile", walk.label(node))
                 job.report.warn("topk-limit", message, notice)
+
+
+def _warn_of_profile_ends(job: Job, part: Part, verdict: Verdict) -> None:
+    """The builder only warns of an end at which the engine cannot run. A range that we made up may well have one."""
+    edges = job.loaded.edges
+    if not verdict.profile or any(name in edges.data_dependent or name in edges.guessed for name in part.piece.inputs):
+        return
+    for text in re.findall(r"\] \[W\] (.*)", verdict.log_text()):
+        if (kind := causes.classify_warning(text)).id == "profile-end-invalid":
+            job.report.warn(kind.id, kind.advice, Notice(re.split(r" In \w+ at ", text)[0]))
 
 
 def _layers(job: Job, settings: Settings, verdict: Verdict) -> str:

@@ -42,7 +42,7 @@ class Findings:
             job.report.findings.append(finding)
         finding.nodes = [graph.describe(n, inner) for n, inner in sorted(fault.nodes.items())]
         finding.context = [graph.describe(n) for n in sorted(fault.context.difference(fault.nodes))]
-        finding.rewrites = suggested(graph, fault.nodes, fault.cause, fault.cured_by_folding)
+        finding.rewrites = suggested(job.loaded.edges, fault.nodes, fault.cause, fault.cured_by_folding)
         if written is not fault.reproducer:
             self._write(fault, finding, sample)
         self._known[id(fault)] = (fault, finding, fault.reproducer)

@@ -18,7 +18,7 @@ from onnxtrt_debug.errors import InputError, UnavailableError, within_memory
 from onnxtrt_debug.graph.cut import Piece, cut
 from onnxtrt_debug.graph.edges import Edges
 from onnxtrt_debug.graph.index import Graph
-from onnxtrt_debug.graph.load import share_weights
+from onnxtrt_debug.graph.load import check_utf8, share_weights
 from onnxtrt_debug.graph.ranges import Ranges, of_inputs
 from onnxtrt_debug.graph.samples import Sampler
 from onnxtrt_debug.graph.saved_inputs import write_inputs
@@ -157,6 +157,9 @@ class Job:
 def new_workers(options: Options, scratch: Path) -> Workers:
     if len(options.python) > 1:
         raise InputError("Only bisect compares several TensorRTs. Give --python once.")
+    check_utf8(scratch.parent)
+    if options.cache_dir and Path(options.cache_dir).exists() and not Path(options.cache_dir).is_dir():
+        raise InputError(f"--cache-dir {options.cache_dir} is a file. Give a folder.")
     jobs = options.jobs or default_jobs()
     return Workers(
         scratch.absolute(), options.plugins, options.timeout, jobs, Budget(options.time_budget), *options.python
@@ -175,6 +178,8 @@ def running(
             if report.complete and not options.cache_dir:
                 shutil.rmtree(folder.scratch)  # its links would count as uses
                 job.cache.drop_unused_files()
+        except BrokenPipeError:  # the listener's reader has gone
+            raise
         except OSError as error:
             what = f"{error.strerror or error} ({error.filename or output})"
             raise UnavailableError(f"Cannot go on: {what}. Make room, or choose another folder with -o.") from error

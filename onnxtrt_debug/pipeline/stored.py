@@ -6,6 +6,7 @@ from pathlib import Path
 
 from onnxtrt_debug.backends.settings import Config, matches
 from onnxtrt_debug.errors import InputError
+from onnxtrt_debug.graph import infer
 from onnxtrt_debug.graph.cut import Piece
 from onnxtrt_debug.graph.load import load
 from onnxtrt_debug.options import Options
@@ -47,6 +48,10 @@ def _part(loaded: Loaded, folder: Path, segment: Segment) -> Part:
         raise InputError(
             f"{segment.path} was changed: the model has no '{strange[0]}'. Run bisect on the changed file itself."
         )
+    for name, value in own.inputs.items():  # the earlier run saw, guessed or was told what inference cannot tell
+        lacking = name in producer and not infer.is_complete(loaded.edges.static.get(name))
+        if lacking and segment.target == "tensorrt" and infer.is_complete(value.type):
+            loaded.edges.declare(name, value.type)
     nodes = sorted({producer[name] for name in own.producer})
     return Part(
         segment.target == "tensorrt", nodes, Piece(tuple(nodes), tuple(own.inputs), tuple(own.outputs), own.model)

@@ -50,7 +50,8 @@ def _faults(report: Report, findings: list[Finding]) -> str:
         rest = f"build as {count(inside, 'engine')}"
     if outside := _outside(report):
         return f"{head}; {count(outside, 'node')} left outside, and the rest {rest}"
-    return f"{head}; all nodes {rest}"
+    unneeded = any(f.nodes and f.stage != "run" and not (f.cured_by_folding or f.cured_by_cut) for f in findings)
+    return f"{head}; {'the rest' if unneeded else 'all nodes'} {rest}"
 
 
 def _no_fault(report: Report) -> str:

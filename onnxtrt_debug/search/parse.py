@@ -51,7 +51,7 @@ class ParseSearch:
         self._unused = [
             name
             for name in (*graph.inputs, *graph.constants)
-            if name not in graph.readers and name not in graph.outputs
+            if name not in graph.readers and (name in graph.inputs or name not in graph.outputs)
         ]
         self._untold: dict[int, Fault] = {}
         self._unshrunk: list[tuple[Fault, Refusal, Cutter]] = []

@@ -54,7 +54,11 @@ class Split:
     def parts(self, min_size: int = 1) -> list[Part]:
         """The segments in an order that runs."""
         graph = self.graph
-        if not (self.outside or self.apart or graph.is_edited) and graph.working(graph.live) >= min_size:
+        passed_through = self.tidy and any(name in graph.inputs for name in graph.outputs)  # no segment needs those
+        if (
+            not (self.outside or self.apart or graph.is_edited or passed_through)
+            and graph.working(graph.live) >= min_size
+        ):
             whole = as_given(graph)
             ordered = list(whole.nodes) == graph.live and not self.tidy
             return [

@@ -29,6 +29,7 @@ def test_the_main_job_on_the_sample(tmp_path):
         ("parse", "unsupported-op", "/head/decode/NonZero"),
         ("build", "limit-exceeded", "/head/decode/TopK"),
     }
+    assert report["findings"][-1]["rewrites"] == ["top-k-in-rounds"]
     assert report["stages"] == {"parse": "failed", "build": "failed", "run": "skipped", "run_reason": "--until build"}
     assert report["partition"]["passed"] and str(tmp_path) not in json.dumps(report)
     assert not (folder / ".work").exists()
@@ -82,12 +83,21 @@ def test_a_hostile_name_stays_text(tmp_path):
         ([CLASSIFIER, "--until", "later"], "plan, parse, build, run"),
         ([CLASSIFIER, "--shapes", "img:1x3x32x32"], "It has: image"),
         ([CLASSIFIER, "--timeout", "0"], "above 0"),
+        ([CLASSIFIER, "--cache-dir", CLASSIFIER], "--cache-dir"),
+        (["caf\udce9.onnx"], "caf\\udce9.onnx is not UTF-8"),
+        ([CLASSIFIER, "-o", "caf\udce9"], "is not UTF-8"),
     ],
 )
 def test_bad_usage_exits_2_and_writes_nothing(tmp_path, arguments, says):
     done = kit.command("bisect", *arguments, cwd=tmp_path)
     assert done.returncode == 2 and says in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("command", ["fold", "fix"])
+def test_a_folder_is_no_output_model(tmp_path, command):
+    done = kit.command(command, CLASSIFIER, "-o", ".", cwd=tmp_path)
+    assert done.returncode == 2 and "give a file's path" in done.stderr
 
 
 def test_only_its_own_folder_and_files_are_ever_replaced(tmp_path, out):

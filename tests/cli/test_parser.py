@@ -49,6 +49,9 @@ def test_what_a_line_means(line, wanted):
         ("m.onnx", "A command comes first"),
         ("bisect", "required: MODEL. See 'onnxtrt-debug bisect --help'"),
         ("bisect m --shape=x:1", "no option '--shape'; the nearest is '--shapes'"),
+        ("--json bisect m", "A command comes first"),
+        ("bisect --onnx=m.onnx", "--onnx is trtexec's; here, give the model's path alone"),
+        ("build m --fp16", "use --precision fp16"),
         ("bisect m n", "'n' is one argument too many"),
         ("bisect m --timeout soon", "--timeout must be a number, not 'soon'"),
         ("bisect m -j 1.5", "--jobs must be a whole number"),
@@ -84,10 +87,25 @@ def test_help_and_version_load_no_heavy_library():
     assert loaded.isdisjoint({"numpy", "onnx", "rich", "pydantic"})
 
 
-def test_a_reader_that_has_gone_causes_no_traceback(tmp_path):
-    (log := tmp_path / "build.log").write_text("&&&& PASSED TensorRT.trtexec\n")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs sh and /dev/full")
+@pytest.mark.parametrize(
+    ("line", "code", "says"),
+    [
+        ("triage build.log >&3", 141, ""),
+        ("triage absent.log 2>&3", 2, ""),
+        pytest.param(f"bisect {kit.MODELS / 'detector.onnx'} 2>&3", 141, "", marks=pytest.mark.tensorrt),
+        ("triage build.log >/dev/full", 3, "error: Cannot go on: No space left on device (writing the result).\n"),
+        ("triage build.log >&-", 0, ""),
+        ("triage - <&- 2>&-", 2, ""),
+    ],
+)
+def test_streams_that_are_closed_or_full(tmp_path, line, code, says):
+    (tmp_path / "build.log").write_text("&&&& PASSED TensorRT.trtexec\n")
     source, sink = os.pipe()
     os.close(source)
-    done = subprocess.run([sys.executable, "-m", "onnxtrt_debug", "triage", log], stdout=sink, stderr=subprocess.PIPE)
+    script = f'exec 3>&1 >/dev/null; "$0" -m onnxtrt_debug {line}'
+    done = subprocess.run(
+        ["sh", "-c", script, sys.executable], stdout=sink, stderr=subprocess.PIPE, cwd=tmp_path, text=True
+    )
     os.close(sink)
-    assert (done.returncode, done.stderr) == (141, b"")
+    assert (done.returncode, done.stderr) == (code, says)

@@ -163,3 +163,38 @@ def test_engines_of_another_tensorrt_do_not_pass_for_this_ones(encoder):
     report.backend.version = "0.1"
     (encoder / "report.json").write_text(report.to_json())
     assert [segment.name[:2] for segment in engines(build(encoder, segments=["1"]))] == ["01"]
+
+
+@pytest.mark.parametrize("until", ["plan", "parse", "build"])
+@pytest.mark.parametrize(
+    ("op", "options", "largest"),
+    [
+        ("com.microsoft.QuickGelu", {}, [4, 8]),
+        ("my.Plugin", {}, [4, 8]),
+        ("my.Plugin", {"cut_shapes": "p:-1x2x4:float32"}, [1, 2, 4]),
+        ("my.Plugin", {"cut_shapes": "p:3x2x4:float32"}, None),
+    ],
+)
+def test_a_reopened_folder_knows_the_shapes_behind_an_unknown_op(bisect, out, until, op, options, largest):
+    text = f"g (float[n,8] x) => (y) {{ r = Relu(x)  p = {op}(r)  y = Tanh(p) }}"
+    made = kit.model(text, imports=', "my" : 1, "com.microsoft" : 1')
+    first = bisect(made, until=until, fallback_node="P", min_shapes="x:1x8", max_shapes="x:4x8", **options).segments[-1]
+    report = build(out)
+    last = report.segments[-1]
+    assert report.exit_code == 0 and len(engines(report)) == 2
+    assert last.profile.get("p", {}).get("max") == largest
+    assert until != "build" or (last.profile == first.profile and last.build.cached)
+
+
+def test_a_batch_that_is_baked_in_below_the_profiles_maximum_is_warned_of(bisect, out):
+    made = kit.model("g (float[n,4] x) => (float[1,4] y) { r = Relu(x)  y = Reshape(r, to) }", to=[1, 4])
+    report = bisect(made, until="build", min_shapes="x:1x4", opt_shapes="x:1x4", max_shapes="x:8x4")
+    (notice,) = next(advice.details for advice in report.warnings if advice.id == "profile-end-invalid")
+    assert "kMAX" in notice.text and "IShuffleLayer Y" in notice.text
+    assert "profile-end-invalid" not in build(out, options=Options(shapes="x:1x4")).to_json()
+
+
+@pytest.mark.parametrize("size", ["0", "1K"])
+def test_a_small_workspace_is_no_internal_error(out, size):
+    report = build(kit.MODELS / "classifier.onnx", out, Options(workspace=size))
+    assert [finding.cause for finding in report.findings] == ["workspace-too-small"]

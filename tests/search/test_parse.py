@@ -218,3 +218,17 @@ def test_a_hundred_culprits_take_few_whole_parses(bisect):
     del made.graph.node[:]
     made.graph.node.extend(nodes)
     assert kit.blamed(bisect(made, until="parse")) == {f"u{i}" for i in range(100)}
+
+
+def test_a_refused_input_that_is_also_an_output_hides_no_culprit(parse):
+    text = "g (float[4,4] x, int16[1] s) => (float y, int16[1] s) { r = Relu(x)  y = Det(r) }"
+    report = parse(kit.model(text), feeds=None)
+    assert causes(report) == {"unsupported-dtype": [], "unsupported-op": ["y"]}
+    assert [segment.target for segment in report.segments] == ["tensorrt", "onnxruntime"]
+    alone = parse(kit.model(text.replace("Det(r)", "ReduceSum<keepdims=0>(r)")), feeds=None)
+    assert [segment.target for segment in alone.segments] == ["tensorrt"]
+
+
+def test_an_even_lrn_is_no_internal_error(parse):
+    made = kit.model("g (float[1,8,4,4] x) => (float[1,8,4,4] y) { y = LRN<size=4>(x) }")
+    assert causes(parse(made, feeds=None)) == {"unsupported-attribute": ["y"]}
