@@ -64,14 +64,15 @@ def build(
             findings = Findings(job)
             for (part, segment, settings), verdict in zip(entries, verdicts, strict=True):
                 record(job, part, segment, settings, verdict, findings)
-            failed = any(finding.stage == "build" or finding.command == "build" for finding in report.findings)
-            waiting = any(segment.target == "tensorrt" and not segment.engine for segment in report.segments)
-            report.mark(
-                "build",
-                "failed" if failed else "passed",
-                "only some segments were built" if waiting and not failed else None,
-            )
+            conclude_build(report)
     return report
+
+
+def conclude_build(report: Report) -> None:
+    failed = any(finding.stage == "build" or finding.command == "build" for finding in report.findings)
+    waiting = any(segment.target == "tensorrt" and not segment.engine for segment in report.segments)
+    why = "only some segments were built" if waiting and not failed else None
+    report.mark("build", "failed" if failed else "passed", why)
 
 
 def as_one_segment(job: Job, also_reads: Sequence[Path] = ()) -> list[Part]:

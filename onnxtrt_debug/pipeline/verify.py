@@ -12,7 +12,7 @@ from onnxtrt_debug.errors import InputError, UnavailableError
 from onnxtrt_debug.graph.samples import Sampler
 from onnxtrt_debug.options import Options
 from onnxtrt_debug.pipeline.bisect import run_bisect
-from onnxtrt_debug.pipeline.build import as_one_segment
+from onnxtrt_debug.pipeline.build import as_one_segment, conclude_build
 from onnxtrt_debug.pipeline.comparing import compare_all
 from onnxtrt_debug.pipeline.engines import build_all, record
 from onnxtrt_debug.pipeline.findings import Findings
@@ -75,6 +75,8 @@ def verify(
                     stale, build_all(job, stale) if stale else [], strict=True
                 ):
                     record(job, part, segment, settings, verdict, findings)
+                if stale:
+                    conclude_build(report)
                 compare_all(job, loaded.graph, entries, findings, chosen)
             except OutOfTime:
                 job.doubt("time-budget", "The time budget ended first: there may be more culprits.")

@@ -87,7 +87,7 @@ def test_bf16_has_the_range_that_fp16_lacks(bisect):
 def test_a_folder_is_built_and_verified_later(out):
     onnxtrt_debug.bisect(kit.MODELS / "encoder.onnx", out, Options(until="parse"))
     report = onnxtrt_debug.verify(out)
-    assert report.exit_code == 0
+    assert (report.exit_code, report.stages["build"]) == (0, "passed")
     assert_all_match(report)
     layers = json.loads((out / report.segments[0].build.layers).read_text())
     assert layers["Layers"] and "Source" not in layers
