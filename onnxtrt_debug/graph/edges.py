@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, TypeProto
 
-from onnxtrt_debug.graph import infer, ops, walk
+from onnxtrt_debug.graph import infer, ops, symbols, walk
 from onnxtrt_debug.graph.guess import guess
 from onnxtrt_debug.graph.index import Graph
 from onnxtrt_debug.graph.observe import Observer, Sight
@@ -186,6 +186,17 @@ class Edges:
                 if (sight := observer.glance(sampler.sample("opt", len(self.sights), profile))) is not None:
                     self.sights[key] = sight
         self.opaque = observer.opaque
+        for name in self.assumed:
+            for sight in self.sights.values():
+                sight.shapes.setdefault(
+                    name, symbols.assumed(self.graph, infer.dims(self.types[name]) or [], sight.shapes)
+                )
+
+    @property
+    def assumed(self) -> set[str]:
+        """The tensors that onnxruntime cannot make, whose sizes follow from a guess or the user's word."""
+        unseen = {name for n in self.opaque for name in self.graph.makes[n] if name not in self.rankless}
+        return unseen & (self.guessed | self.by_hand.keys())
 
     def _other_sizes(self) -> dict[str, Profile]:
         """Sizes beside the profile's ends, at which a size that only seems fixed may move; a remainder does."""
@@ -212,24 +223,35 @@ class Edges:
         blind = {name for n in self.opaque for name in graph.makes[n] if name in self.guessed}
         blind |= {name for n in graph.downstream(blind) for name in graph.makes[n]}
         unsettled = self.data_dependent | self._following(self._sized_by(list(self.sampler.shape_inputs)))
+        # TensorRT's builder can fail where an input's size has a name, and the same size of another has none.
+        named = symbols.courses(graph, [sight.shapes for sight in self.sights.values()])
+        guesses = self.assumed & self.guessed
         for name in graph.producer:
             seen = [sight.shapes[name] for sight in self.sights.values() if name in sight.shapes]
             if len({len(shape) for shape in seen}) > 1 and name not in self.by_hand:
                 self.rankless.add(name)
-            if not seen or name in self.by_hand or name in self.rankless:
+            if not seen or name in guesses or name in self.rankless:
                 continue
             kind = self.types.get(name)
             before = infer.dims(kind)
+            settled = len(seen) == len(self.sights) and name not in unsettled
+            if name in self.by_hand:
+                if settled and before and all(len(shape) == len(before) for shape in seen):
+                    pairs = zip(before, zip(*seen, strict=True), strict=True)
+                    filled = [named.get(sizes) if old is None else old for old, sizes in pairs]
+                    self.types[name] = infer.tensor_type(infer.elem(kind), filled)
+                continue
             if before is None or len(before) != len(seen[0]) or name in self.guessed:
                 before = [None] * len(seen[0])
-            settled = len(seen) == len(self.sights) and name not in unsettled
             shape: infer.Dims = []
             for old, sizes in zip(before, zip(*seen, strict=True), strict=True):
                 steady = len(set(sizes)) == 1
                 if isinstance(old, int):
                     shape.append(sizes[0] if steady else None)
+                elif settled and old is None:
+                    shape.append(sizes[0] if steady else named.get(sizes))
                 else:
-                    shape.append(sizes[0] if steady and settled and old is None else old)
+                    shape.append(old)
             observed = next((sight.types[name] for sight in self.sights.values() if name in sight.types), kind)
             self.types[name] = infer.tensor_type(infer.elem(observed), shape)
             if name not in blind:
@@ -267,11 +289,9 @@ class Edges:
         return first | {name for n in graph.downstream(first, varies) for name in graph.makes[n]}
 
     def _zeros(self, name: str, sample: Values) -> Any:
-        sizes: dict[Any, int] = {}
-        for other, value in self.graph.inputs.items():
-            sizes.update(zip(infer.dims(value.type) or (), np.shape(sample[other]), strict=False))
-        sizes.pop(None, None)
         kind = self.types.get(name)
-        shape = [size if isinstance(size, int) else sizes.get(size, 1) for size in infer.dims(kind) or ()]
+        shape = symbols.assumed(
+            self.graph, infer.dims(kind) or [], {k: getattr(v, "shape", ()) for k, v in sample.items()}
+        )
         check_size(name, shape, dtype_of(infer.elem(kind)))
         return np.zeros(shape, dtype_of(infer.elem(kind)))

@@ -24,9 +24,9 @@ from onnxtrt_debug.pipeline.loaded import Loaded
 from onnxtrt_debug.pipeline.parser_warnings import note_parser_warnings
 from onnxtrt_debug.pipeline.parsing import find_parse_culprits
 from onnxtrt_debug.pipeline.segments import (
-    UNJUDGED,
     check_partition,
     forced_out,
+    has_unjudged,
     note_cuts,
     parsed_parts,
     write_segments,
@@ -161,7 +161,7 @@ def _finish(job: Job, split: Split, parts: list[Part]) -> None:
 
 def _conclude(job: Job, stage: str) -> None:
     failed = any(finding.stage == stage for finding in job.report.findings)
-    unsure = stage == "build" and any(segment.reason and UNJUDGED in segment.reason for segment in job.report.segments)
+    unsure = stage == "build" and has_unjudged(job.report)
     job.report.mark(stage, "failed" if failed else "incomplete" if unsure else "passed")
 
 

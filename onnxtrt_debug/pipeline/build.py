@@ -12,7 +12,7 @@ from onnxtrt_debug.pipeline.findings import Findings
 from onnxtrt_debug.pipeline.folder import SCRATCH, default_folder
 from onnxtrt_debug.pipeline.job import Job, Listener, new_workers, reporting, running
 from onnxtrt_debug.pipeline.loaded import Loaded
-from onnxtrt_debug.pipeline.segments import write_segments
+from onnxtrt_debug.pipeline.segments import has_unjudged, write_segments
 from onnxtrt_debug.pipeline.stored import chooser, forget, reopen, start_tensorrt
 from onnxtrt_debug.pipeline.versions import remove_old_versions
 from onnxtrt_debug.report import Report
@@ -52,7 +52,10 @@ def build(
             ]
             names = {segment.name for _, segment, _ in entries}
             forget(job, lambda finding: finding.command == "build" and finding.segment in names)
-            report.warnings = [advice for advice in report.warnings if segments or advice.id not in OF_PROFILES]
+            if not segments:
+                outdated = (*OF_PROFILES, "shape-defaulted")
+                report.warnings = [advice for advice in report.warnings if advice.id not in outdated]
+                loaded.note_profile(report)
             report.chain = None
             report.mark("run", "skipped", "the engines were built anew; run verify")
             report.mark("build", "incomplete")
@@ -72,7 +75,7 @@ def conclude_build(report: Report) -> None:
     failed = any(finding.stage == "build" or finding.command == "build" for finding in report.findings)
     waiting = any(segment.target == "tensorrt" and not segment.engine for segment in report.segments)
     why = "only some segments were built" if waiting and not failed else None
-    report.mark("build", "failed" if failed else "passed", why)
+    report.mark("build", "failed" if failed else "incomplete" if has_unjudged(report) else "passed", why)
 
 
 def as_one_segment(job: Job, also_reads: Sequence[Path] = ()) -> list[Part]:

@@ -1,5 +1,6 @@
 """The build stage: finds what the builder refuses, and cuts until every segment builds."""
 
+import copy
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,7 +9,7 @@ from onnxtrt_debug import causes
 from onnxtrt_debug.backends.oracle import ask
 from onnxtrt_debug.backends.settings import Settings
 from onnxtrt_debug.backends.tensorrt import TensorRT
-from onnxtrt_debug.graph import walk
+from onnxtrt_debug.graph import infer, walk
 from onnxtrt_debug.pipeline.engines import build_all, record, with_ranges
 from onnxtrt_debug.pipeline.findings import Findings
 from onnxtrt_debug.pipeline.job import Job
@@ -100,10 +101,14 @@ def _excuse(job: Job, split: Split, builder: TensorRT, fault: Fault, group: list
     ) and not _WHATEVER_THE_INPUTS.search(fault.message):
         job.doubt("unjudged", "Some nodes fail on guessed shapes and were not judged; give --cut-shapes.", *notices)
         return True
+    if fault.cause not in _ABOUT_SIZES and _builds_without_symbols(split, builder, group):
+        return True
     if fault.cause not in _ABOUT_SIZES or not fault.reproducer.verdict.profile:
         return False
     if edges.sampler.defaulted:
-        job.doubt("profile-missing", "Some nodes do not build with the default shapes; give the real ones.", *notices)
+        job.doubt(
+            "profile-missing", "Some nodes do not build with the default shapes; give bisect the real ones.", *notices
+        )
         return True
     works = [end for end in ENDS if ask(_pinned(builder, end), piece).passed]
     behind = graph.upstream(name for n in group for name in graph.reads[n])
@@ -115,6 +120,24 @@ def _excuse(job: Job, split: Split, builder: TensorRT, fault: Fault, group: list
             f"that this node cannot take."
         )
     return False
+
+
+def _builds_without_symbols(split: Split, builder: TensorRT, group: list[int]) -> bool:
+    """Whether the nodes fail only because a cut gave sizes with no name to an engine whose other sizes have one."""
+    graph, cutter = split.graph, split.cutter()
+    behind = graph.upstream((name for n in group for name in graph.reads[n]), lambda n: n not in cutter.barred)
+    piece = cutter.piece({*behind, *group})
+    shapes = {value.name: infer.dims(value.type) or [] for value in piece.model.graph.input}
+    if not any(None in shape for name, shape in shapes.items() if name in graph.producer):
+        return False
+    if not any(isinstance(size, str) for shape in shapes.values() for size in shape):
+        return False
+    plain = copy.deepcopy(piece.model)
+    for size in (
+        dim for value in (*plain.graph.input, *plain.graph.output) for dim in value.type.tensor_type.shape.dim
+    ):
+        size.ClearField("dim_param")
+    return ask(builder, replace(piece, model=plain)).passed and not ask(builder, piece).passed
 
 
 def _pinned(builder: TensorRT, end: str) -> TensorRT:

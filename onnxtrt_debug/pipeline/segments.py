@@ -24,6 +24,10 @@ CUT_MADE = "fails only because of a cut"
 UNJUDGED = "fails on shapes that may not be the real ones"
 
 
+def has_unjudged(report: Report) -> bool:
+    return any(segment.reason and UNJUDGED in segment.reason for segment in report.segments)
+
+
 def forced_out(graph: Graph, options: Options, report: Report) -> dict[int, str]:
     """The nodes that the user's globs take out of TensorRT."""
     forced: dict[int, str] = {}
@@ -121,6 +125,12 @@ def note_cuts(job: Job, split: Split, parts: list[Part]) -> None:
         notices = [Notice(f"'{name}' is taken to be {infer.spell(edges.types[name])}") for name in guessed]
         job.report.warn(
             "shape-guessed", "Nothing tells the shapes of some cut tensors; give them with --cut-shapes.", *notices
+        )
+    loose = {name for name in edges.assumed if None in (infer.dims(edges.by_hand.get(name)) or ())}
+    if ranged := [name for part in parts if part.tensorrt for name in part.piece.inputs if name in loose]:
+        message = "Nothing tells the range of a -1 in --cut-shapes; set it in the segment's table of --config."
+        job.report.warn(
+            "range-guessed", message, *(Notice(f"'{name}' is taken to vary as the inputs do") for name in ranged)
         )
     if moved := [n for n, why in split.outside.items() if why == CUT_MADE]:
         notices = [Notice(graph.nodes[n].op_type, walk.label(graph.nodes[n])) for n in moved]

@@ -9,6 +9,7 @@ from onnxtrt_debug.errors import InputError
 from onnxtrt_debug.graph import infer
 from onnxtrt_debug.graph.cut import Piece
 from onnxtrt_debug.graph.load import load
+from onnxtrt_debug.graph.shapes import given_profile
 from onnxtrt_debug.options import Options
 from onnxtrt_debug.pipeline.folder import inside
 from onnxtrt_debug.pipeline.job import Job
@@ -31,10 +32,10 @@ def reopen(
     if report.model.inputs and not options.inputs:
         options = replace(options, inputs=inside(folder, report.model.inputs))
     loaded = Loaded.open(inside(folder, report.model.path), options, config.shapes, report.model.profile)
-    if any(warning.id == "shape-defaulted" for warning in report.warnings) and not config.shapes and not options.inputs:
-        loaded.sampler.reopen_defaults(
-            [d.text for w in report.warnings if w.id == "shape-defaulted" for d in w.details]
-        )
+    defaulted = [d.text for w in report.warnings if w.id == "shape-defaulted" for d in w.details]
+    if defaulted and not options.inputs:
+        given = given_profile(config.shapes, loaded.graph.inputs)
+        loaded.sampler.reopen_defaults([name for name in defaulted if name not in given])
     report.command = command
     return loaded, report, [_part(loaded, folder, segment) for segment in report.segments]
 
@@ -49,8 +50,14 @@ def _part(loaded: Loaded, folder: Path, segment: Segment) -> Part:
             f"{segment.path} was changed: the model has no '{strange[0]}'. Run bisect on the changed file itself."
         )
     for name, value in own.inputs.items():  # the earlier run saw, guessed or was told what inference cannot tell
-        lacking = name in producer and not infer.is_complete(loaded.edges.static.get(name))
-        if lacking and segment.target == "tensorrt" and infer.is_complete(value.type):
+        if name not in producer or segment.target != "tensorrt":
+            continue
+        if not infer.is_complete(value.type):
+            raise InputError(
+                f"{segment.path} gives '{name}' no shape, so TensorRT would take it for a scalar. "
+                "Run bisect again, with --cut-shapes or without --no-shape-propagation."
+            )
+        if not infer.is_complete(loaded.edges.static.get(name)):
             loaded.edges.declare(name, value.type)
     nodes = sorted({producer[name] for name in own.producer})
     return Part(

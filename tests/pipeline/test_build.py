@@ -171,7 +171,7 @@ def test_engines_of_another_tensorrt_do_not_pass_for_this_ones(encoder):
     [
         ("com.microsoft.QuickGelu", {}, [4, 8]),
         ("my.Plugin", {}, [4, 8]),
-        ("my.Plugin", {"cut_shapes": "p:-1x2x4:float32"}, [1, 2, 4]),
+        ("my.Plugin", {"cut_shapes": "p:-1x2x4:float32"}, [4, 2, 4]),
         ("my.Plugin", {"cut_shapes": "p:3x2x4:float32"}, None),
     ],
 )
@@ -198,3 +198,55 @@ def test_a_batch_that_is_baked_in_below_the_profiles_maximum_is_warned_of(bisect
 def test_a_small_workspace_is_no_internal_error(out, size):
     report = build(kit.MODELS / "classifier.onnx", out, Options(workspace=size))
     assert [finding.cause for finding in report.findings] == ["workspace-too-small"]
+
+
+BLOCK = "g (float[B,T,16] x) => (float[B,T,16] y) {{ a = MatMul(x, w)  b = {}  d = MatMul(b, w)  y = Add(d, x) }}"
+DOMAINS = ', "my" : 1, "com.microsoft" : 1'
+
+
+@pytest.mark.parametrize(
+    ("op", "options", "inside"),
+    [
+        ("com.microsoft.QuickGelu(a)", {}, True),
+        ("com.microsoft.QuickGelu(a)", {"cut_shapes": "b:-1x-1x16"}, True),
+        ("my.Plugin(a)", {"cut_shapes": "b:-1x-1x16", "min_shapes": "x:1x2x16", "max_shapes": "x:4x9x16"}, True),
+        ("com.microsoft.QuickGelu(a)", {"min_shapes": "x:2x2x16", "max_shapes": "x:8x8x16"}, False),
+    ],
+)
+def test_a_residual_add_is_not_blamed_for_the_sizes_at_a_cut(bisect, out, op, options, inside):
+    """Where both sizes always go alike, they cannot be told apart, and the Add may have to stay outside."""
+    report = bisect(kit.model(BLOCK.format(op), imports=DOMAINS, w=kit.normal(16, 16)), until="build", **options)
+    assert kit.blamed(report) == {"b"} and report.complete
+    assert report.segments[-1].engine or not inside
+    kit.assert_claims_hold(out, report)
+
+
+def test_a_dynamic_size_given_by_hand_follows_the_input_with_a_warning(bisect):
+    made = kit.model("g (float[?,8] x) => (float[?,6] y) { p = my.Plugin(x)  y = Tanh(p) }", imports=DOMAINS)
+    report = bisect(made, until="build", cut_shapes="p:-1x6", min_shapes="x:1x8", max_shapes="x:16x8")
+    assert report.segments[-1].profile["p"] == {"min": [1, 6], "opt": [16, 6], "max": [16, 6]}
+    assert "range-guessed" in [advice.id for advice in report.warnings]
+
+
+def test_a_plan_with_no_shapes_is_not_built_as_scalars(bisect, out):
+    made = kit.model("g (float[2,8] x) => (float[2,8] y) { s = Sigmoid(x)  y = Tanh(s) }")
+    bisect(made, until="plan", fallback_op="Sigmoid", shape_propagation=False)
+    with pytest.raises(InputError, match="gives 's' no shape"):
+        build(out)
+
+
+def test_building_does_not_settle_what_was_unjudged(bisect, out):
+    text = "g (float[2,8] x) => (float[2,4] y) { p = my.Plugin(x)  m = MatMul(p, w)  y = Tanh(m) }"
+    assert not bisect(kit.model(text, imports=DOMAINS, w=kit.normal(6, 4)), until="build").complete
+    report = build(out)
+    assert (report.stages["build"], report.exit_code) == ("incomplete", 3)
+
+
+def test_new_shapes_become_the_folders(bisect, out):
+    bisect(kit.model("g (float[n,8] x) => (float[n,8] y) { y = Tanh(x) }"), until="parse")
+    assert [advice.id for advice in build(out).warnings] == ["shape-defaulted"]
+    for report in (build(out, options=Options(shapes="x:7x8")), build(out)):
+        assert not report.warnings and report.model.profile["x"]["max"] == report.segments[0].profile["x"]["max"] == [
+            7,
+            8,
+        ]
