@@ -13,7 +13,7 @@ from onnxtrt_debug.pipeline.folder import SCRATCH, default_folder
 from onnxtrt_debug.pipeline.job import Job, Listener, new_workers, reporting, running
 from onnxtrt_debug.pipeline.loaded import Loaded
 from onnxtrt_debug.pipeline.segments import has_unjudged, write_segments
-from onnxtrt_debug.pipeline.stored import chooser, forget, reopen, start_tensorrt
+from onnxtrt_debug.pipeline.stored import chooser, forget, reopen, start_tensorrt, with_known_sizes
 from onnxtrt_debug.pipeline.versions import remove_old_versions
 from onnxtrt_debug.report import Report
 from onnxtrt_debug.search.partition import Part, Split
@@ -43,7 +43,7 @@ def build(
         start_tensorrt(job)
         job.check_options()
         loaded.sampler.settle()
-        parts = parts or as_one_segment(job)
+        parts = with_known_sizes(job, parts) if parts else as_one_segment(job)
         with reporting(job):
             entries = [
                 (p, s, config.settings(s.name))

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from onnx import ModelProto
+
 from onnxtrt_debug.backends.settings import Config, matches
 from onnxtrt_debug.errors import InputError
 from onnxtrt_debug.graph import infer
@@ -57,12 +59,31 @@ def _part(loaded: Loaded, folder: Path, segment: Segment) -> Part:
                 f"{segment.path} gives '{name}' no shape, so TensorRT would take it for a scalar. "
                 "Run bisect again, with --cut-shapes or without --no-shape-propagation."
             )
-        if not infer.is_complete(loaded.edges.static.get(name)):
+        if not loaded.edges.refined and not infer.is_complete(loaded.edges.static.get(name)):
             loaded.edges.declare(name, value.type)
     nodes = sorted({producer[name] for name in own.producer})
     return Part(
         segment.target == "tensorrt", nodes, Piece(tuple(nodes), tuple(own.inputs), tuple(own.outputs), own.model)
     )
+
+
+def with_known_sizes(job: Job, parts: list[Part]) -> list[Part]:
+    """Segments that were cut without running the model get the sizes that a run shows, as the builder may need them."""
+    edges, fresh = job.loaded.edges, []
+    for part, segment in zip(parts, job.report.segments, strict=True):
+        shapes = {value.name: infer.dims(value.type) or [] for value in part.piece.model.graph.input}
+        loose = {name for name, shape in shapes.items() if None in shape and name in edges.graph.producer}
+        if loose and part.tensorrt and not segment.engine:
+            edges.refine()
+            model = ModelProto.FromString(job.folder.file(segment.path).read_bytes())
+            for value in (value for value in model.graph.input if value.name in loose):
+                if len(known := infer.dims(edges.known(value.name)) or []) == len(old := shapes[value.name]):
+                    sizes = [new if size is None else size for size, new in zip(old, known, strict=True)]
+                    value.type.CopyFrom(infer.tensor_type(infer.elem(value.type), sizes))
+            job.folder.write(segment.path, model.SerializeToString())
+            part = _part(job.loaded, job.folder.path, segment)
+        fresh.append(part)
+    return fresh
 
 
 def chooser(report: Report, patterns: Sequence[str]) -> Callable[[Segment], bool]:

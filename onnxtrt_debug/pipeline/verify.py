@@ -19,7 +19,7 @@ from onnxtrt_debug.pipeline.findings import Findings
 from onnxtrt_debug.pipeline.folder import SCRATCH, default_folder
 from onnxtrt_debug.pipeline.job import Job, Listener, new_workers, reporting, running
 from onnxtrt_debug.pipeline.loaded import Loaded
-from onnxtrt_debug.pipeline.stored import chooser, forget, reopen, start_tensorrt
+from onnxtrt_debug.pipeline.stored import chooser, forget, reopen, start_tensorrt, with_known_sizes
 from onnxtrt_debug.report import ENDS, Finding, Report, Segment
 from onnxtrt_debug.search.partition import Part
 from onnxtrt_debug.text import some
@@ -60,6 +60,7 @@ def verify(
         if engine is not None:
             parts = _adopt(job, Path(engine).absolute())
         loaded.sampler.settle()
+        parts = with_known_sizes(job, parts)
         with reporting(job):
             others = [(part, s) for part, s in zip(parts, report.segments, strict=True) if not chosen(s)]
             forget(job, lambda f: (f.stage == "run" or f.command == "verify") and not _is_about(job, f, others))

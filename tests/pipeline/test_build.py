@@ -250,3 +250,17 @@ def test_new_shapes_become_the_folders(bisect, out):
             7,
             8,
         ]
+
+
+@pytest.mark.parametrize("until", ["plan", "parse"])
+def test_segments_that_were_cut_without_a_run_build_later(bisect, out, until):
+    text = """g (float[B,T,16] x) => (float[B,T,16] y) {
+        n = Shape(x)  join = Abs(n)  r = Reshape(x, split)  s = Softmax(r)  b = Reshape(s, join)
+        d = MatMul(b, w)  y = Add(d, x) }"""
+    made = kit.model(text, split=[-1, 4], w=kit.normal(16, 16))
+    bisect(made, until=until, fallback_node="D")
+    report = build(out)
+    assert report.exit_code == 0 and all(segment.engine for segment in report.segments if segment.target == "tensorrt")
+    cut = next(value for value in onnx.load(out / report.segments[-1].path).graph.input if value.name == "d")
+    assert [dim.dim_param for dim in cut.type.tensor_type.shape.dim] == ["B", "T", ""]
+    kit.assert_claims_hold(out, report)
