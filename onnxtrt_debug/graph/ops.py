@@ -3,7 +3,6 @@
 from onnx import NodeProto, TensorProto
 
 MAX_RANK = 8  # TensorRT's Dims::MAX_DIMS
-MAX_K = 3840  # of a TopK in TensorRT
 
 FLOATS = frozenset({TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE})
 INTEGERS = frozenset({TensorProto.INT32, TensorProto.INT64})

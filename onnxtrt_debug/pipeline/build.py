@@ -7,7 +7,7 @@ from onnxtrt_debug.backends.oracle import OutOfTime
 from onnxtrt_debug.backends.settings import Config
 from onnxtrt_debug.errors import InputError
 from onnxtrt_debug.options import Options
-from onnxtrt_debug.pipeline.engines import OF_PROFILES, build_all, record
+from onnxtrt_debug.pipeline.engines import BAD_END, build_all, record
 from onnxtrt_debug.pipeline.findings import Findings
 from onnxtrt_debug.pipeline.folder import SCRATCH, default_folder
 from onnxtrt_debug.pipeline.job import Job, Listener, new_workers, reporting, running
@@ -53,7 +53,7 @@ def build(
             names = {segment.name for _, segment, _ in entries}
             forget(job, lambda finding: finding.command == "build" and finding.segment in names)
             if not segments:
-                outdated = (*OF_PROFILES, "shape-defaulted")
+                outdated = (BAD_END, "shape-defaulted")
                 report.warnings = [advice for advice in report.warnings if advice.id not in outdated]
                 loaded.note_profile(report)
             report.chain = None

@@ -10,7 +10,7 @@ from onnxtrt_debug.backends.engines import RunFailed
 from onnxtrt_debug.backends.oracle import Verdict, in_parallel
 from onnxtrt_debug.backends.settings import Settings
 from onnxtrt_debug.backends.tensorrt import TensorRT
-from onnxtrt_debug.graph import ops, walk, weights
+from onnxtrt_debug.graph import weights
 from onnxtrt_debug.graph.cut import Piece
 from onnxtrt_debug.graph.edges import Edges
 from onnxtrt_debug.graph.ranges import Range, Ranges, data_dependent_axes
@@ -24,7 +24,7 @@ from onnxtrt_debug.search.partition import Part
 from onnxtrt_debug.text import count
 
 _HEADROOM = 4  # how far an engine's profile reaches beyond the data-dependent sizes that were seen
-OF_PROFILES = ("topk-limit", "profile-end-invalid")  # the warnings that hold for an engine's profile
+BAD_END = "profile-end-invalid"
 
 Entry = tuple[Part, Segment, Settings]
 
@@ -110,7 +110,6 @@ def record(
     command = replace(settings, by_casting=settings.casts(features)).command(
         rtx, source, segment.engine, verdict.profiles, plugins, verdict.typing, features.version
     )
-    _warn_of_top_k(job, part, settings)
     _warn_of_profile_ends(job, part, verdict)
     segment.build = Build(
         options=settings.recorded(),
@@ -124,26 +123,13 @@ def record(
     )
 
 
-def _warn_of_top_k(job: Job, part: Part, settings: Settings) -> None:
-    """The builder checks a K only if it is a constant."""
-    graph, ranges_of = job.loaded.graph, job.builder(settings).ranges_of
-    assert ranges_of
-    for node in (graph.nodes[n] for n in part.piece.nodes if graph.ops[n] == "TopK"):
-        for k in (name for name in node.input[1:] if graph.literal(name) is None):
-            spans = [profile[k].values for profile in ranges_of(replace(part.piece, inputs=(k,)))]
-            if (most := max((size for ends in spans if ends for size in ends["max"]), default=0)) > ops.MAX_K:
-                message = f"A TopK builds, but its K can pass {ops.MAX_K:,}, the most that TensorRT runs."
-                notice = Notice(f"K reaches {most:,} within the profile", walk.label(node))
-                job.report.warn("topk-limit", message, notice)
-
-
 def _warn_of_profile_ends(job: Job, part: Part, verdict: Verdict) -> None:
     """The builder only warns of an end at which the engine cannot run. A range that we made up may well have one."""
     edges = job.loaded.edges
     if not verdict.profile or any(name in edges.data_dependent or name in edges.guessed for name in part.piece.inputs):
         return
     for text in re.findall(r"\] \[W\] (.*)", verdict.log_text()):
-        if (kind := causes.classify_warning(text)).id == "profile-end-invalid":
+        if (kind := causes.classify_warning(text)).id == BAD_END:
             job.report.warn(kind.id, kind.advice, Notice(re.split(r" In \w+ at ", text)[0]))
 
 

@@ -15,7 +15,7 @@ from onnxtrt_debug.graph.index import Graph
 from onnxtrt_debug.graph.load import check_output
 from onnxtrt_debug.graph.runtime import CannotRun
 from onnxtrt_debug.options import Options
-from onnxtrt_debug.pipeline.engines import OF_PROFILES
+from onnxtrt_debug.pipeline.engines import BAD_END
 from onnxtrt_debug.pipeline.fix_bench import Bench
 from onnxtrt_debug.pipeline.fix_judge import is_comparable, verified
 from onnxtrt_debug.pipeline.fix_result import Applied, FixResult, IoChange, Refused, Status, involved
@@ -27,7 +27,7 @@ from onnxtrt_debug.report import Parity, Report
 
 # The warnings that are passed on.
 _OF_THE_RUN = ("shape-defaulted", "unverified", "fix-breaks", "backend-fallback")
-_OF_THE_RESULT = (*OF_PROFILES, "no-values-compared", "outside-profile")
+_OF_THE_RESULT = (BAD_END, "no-values-compared", "outside-profile")
 
 
 def fix(

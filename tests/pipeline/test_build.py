@@ -144,7 +144,7 @@ def test_an_input_that_is_also_an_output_gets_its_profile(bisect, out):
     kit.assert_claims_hold(out, report)
 
 
-@pytest.mark.parametrize(("most", "warned"), [(3840, []), (3841, ["V"])])
+@pytest.mark.parametrize(("most", "warned"), [(3840, []), (3841, [True])])
 @pytest.mark.parametrize(
     ("text", "sized"),
     [
@@ -155,7 +155,8 @@ def test_an_input_that_is_also_an_output_gets_its_profile(bisect, out):
 def test_a_top_k_that_passes_the_limit_only_at_the_profiles_maximum(bisect, text, sized, most, warned):
     shapes = {f"{end}_shapes": f"{sized}:{size}" for end, size in (("min", 10), ("opt", 100), ("max", most))}
     report = bisect(kit.model(text), until="build", **shapes)
-    assert [notice.node for w in report.warnings if w.id == "topk-limit" for notice in w.details] == warned
+    said = [notice.text for w in report.warnings if w.id == "profile-end-invalid" for notice in w.details]
+    assert ["V: K exceeds" in text for text in said] == warned
 
 
 def test_engines_of_another_tensorrt_do_not_pass_for_this_ones(encoder):
