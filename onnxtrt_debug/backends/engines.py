@@ -12,7 +12,7 @@ from onnxtrt_debug import causes
 from onnxtrt_debug.backends.oracle import Complaint, Verdict
 from onnxtrt_debug.backends.worker.builder import model_name
 from onnxtrt_debug.backends.worker.protocol import Message
-from onnxtrt_debug.backends.workers import Lost, Worker, Workers
+from onnxtrt_debug.backends.workers import KILLED, Lost, Worker, Workers
 from onnxtrt_debug.errors import UnavailableError
 from onnxtrt_debug.graph.runtime import Values
 from onnxtrt_debug.graph.weights import Array
@@ -102,7 +102,7 @@ class Engines:
 def failure_of(verdict: Verdict) -> Exception:
     """The error for a run that failed. A lack of memory is the machine's limit, and no node's fault."""
     cause = causes.classify(verdict.message)
-    if "(SIGKILL)" in verdict.message or (cause and cause.id == "out-of-memory"):
+    if KILLED in verdict.message or (cause and cause.id == "out-of-memory"):
         return UnavailableError(
             f"There is too little memory to run the engine. Free the GPU, or give smaller shapes. {verdict.message}"
         )

@@ -13,7 +13,7 @@ from onnxtrt_debug.backends.cache import Cache, files_digest, key_of, weights_di
 from onnxtrt_debug.backends.oracle import Complaint, Verdict
 from onnxtrt_debug.backends.settings import Settings
 from onnxtrt_debug.backends.worker.protocol import Message
-from onnxtrt_debug.backends.workers import Lost, Workers
+from onnxtrt_debug.backends.workers import KILLED, Lost, Workers
 from onnxtrt_debug.errors import UnavailableError
 from onnxtrt_debug.graph.cut import Piece
 from onnxtrt_debug.graph.index import Graph
@@ -27,7 +27,6 @@ LARGE_PIECE = 200  # nodes; the parser takes a while over more, and so does its 
 
 _BUILD_STARTED = "Parsed; building the engine."
 _CUDA_NOISE = re.compile(r"\n?^.*Error Code 1: Cuda Runtime .*$", re.MULTILINE)
-_KILLED = "(SIGKILL)"
 
 
 @dataclass
@@ -111,7 +110,7 @@ class TensorRT:
                 )
         except Lost as lost:
             workers.budget.probes += 1
-            if _KILLED in str(lost):
+            if KILLED in str(lost):
                 raise UnavailableError(
                     "The system killed TensorRT, most likely for lack of memory. Try --jobs 1."
                 ) from lost

@@ -22,6 +22,7 @@ from onnxtrt_debug.report import Backend, Failure
 _LAUNCH = Path(protocol.__file__).with_name("launch.py")
 _START_TIMEOUT = 120.0
 _VERSION_TIMEOUT = 20.0
+KILLED = "(SIGKILL)"  # in the message about a worker that the system ended
 NO_TF32 = ("NVIDIA_TF32_OVERRIDE", "0")  # TensorRT-RTX uses TF32 even with the builder flag cleared, unless this is set
 
 

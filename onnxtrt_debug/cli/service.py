@@ -92,7 +92,6 @@ def worker(
     with _extra():
         from onnxtrt_debug.service.worker import work
     work(settings)
-    return 0
 
 
 @with_options(*_OPTIONS, "inputs", "config")

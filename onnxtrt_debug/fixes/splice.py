@@ -1,6 +1,6 @@
 """Copies a body or a function into the graph, in place of the node that ran it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from onnx import FunctionProto, GraphProto, NodeProto, ValueInfoProto
 
@@ -13,7 +13,7 @@ def splice(site: Site, source: GraphProto, inputs: Sequence[Tensor | None]) -> l
     """The body's outputs for these inputs. All that it defines gets a new name."""
     scope, body = site.scope, GraphProto()
     body.CopyFrom(source)
-    graphs = list(_graphs(body))
+    graphs = walk.graphs(body)
     own = [name for graph in graphs for node in graph.node for name in node.output if name]
     own += [value.name for graph in graphs for value in graph.initializer]
     own += [value.name for graph in graphs[1:] for value in graph.input]
@@ -47,9 +47,3 @@ def body_of(function: FunctionProto, call: NodeProto) -> GraphProto:
                 attribute.CopyFrom(actual)
                 attribute.name = name
     return body
-
-
-def _graphs(graph: GraphProto) -> Iterator[GraphProto]:
-    yield graph
-    for node in walk.nested(graph.node):
-        yield from walk.bodies(node)

@@ -220,12 +220,11 @@ class Edges:
 
     def _reconcile(self) -> None:
         graph = self.graph
-        blind = {name for n in self.opaque for name in graph.makes[n] if name in self.guessed}
-        blind |= {name for n in graph.downstream(blind) for name in graph.makes[n]}
+        guesses = {name for n in self.opaque for name in graph.makes[n] if name in self.guessed}
+        blind = guesses | {name for n in graph.downstream(guesses) for name in graph.makes[n]}
         unsettled = self.data_dependent | self._following(self._sized_by(list(self.sampler.shape_inputs)))
         # TensorRT's builder can fail where an input's size has a name, and the same size of another has none.
         named = symbols.courses(graph, [sight.shapes for sight in self.sights.values()])
-        guesses = self.assumed & self.guessed
         for name in graph.producer:
             seen = [sight.shapes[name] for sight in self.sights.values() if name in sight.shapes]
             if len({len(shape) for shape in seen}) > 1 and name not in self.by_hand:

@@ -38,17 +38,13 @@ def witness() -> ModelProto:
 def avoid(model: ModelProto, inferred: ModelProto) -> None:
     """Gives such products uint8 weights, in bodies too. `inferred` is the model with its types."""
     types: dict[str, int] = {}
-    for graph in _graphs(inferred):
+    for graph in walk.graphs(inferred.graph):
         types.update((value.name, value.type.tensor_type.elem_type) for value in (*graph.input, *graph.value_info))
         types.update((tensor.name, tensor.data_type) for tensor in graph.initializer)
-    for graph in reversed(_graphs(model)):  # a body first, since its node is then copied
+    for graph in reversed(walk.graphs(model.graph)):  # a body first, since its node is then copied
         nodes = GraphProto(node=[each for node in graph.node for each in (*_shift(node, types), node)]).node
         del graph.node[:]
         graph.node.extend(nodes)
-
-
-def _graphs(model: ModelProto) -> list[GraphProto]:
-    return [model.graph, *(body for node in walk.nested(model.graph.node) for body in walk.bodies(node))]
 
 
 def _shift(node: NodeProto, types: dict[str, int]) -> list[NodeProto]:

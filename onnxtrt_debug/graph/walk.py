@@ -24,6 +24,11 @@ def nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
             yield from nested(body.node)
 
 
+def graphs(graph: GraphProto) -> list[GraphProto]:
+    """The graph and its bodies at any depth, each before those within it."""
+    return [graph, *(body for node in nested(graph.node) for body in bodies(node))]
+
+
 def every_node(model: ModelProto) -> Iterator[NodeProto]:
     yield from nested(model.graph.node)
     for function in model.functions:
