@@ -3,6 +3,8 @@
 The machine's trouble, such as a lack of memory, ends the command. A crash or a failure that names no node is believed
 only if it comes again in a fresh worker in which a trivial model passes. A search meets the same failure many times,
 so that is done once for each kind of failure. It may leave that to a smaller piece, which builds sooner.
+
+Classic TensorRT takes long to start. So once the parser has crashed, each parse goes to a copy of the worker.
 """
 
 import re
@@ -15,7 +17,7 @@ from onnxtrt_debug.backends import health
 from onnxtrt_debug.backends.oracle import Complaint, Verdict
 from onnxtrt_debug.backends.timings import add_timings, read_timings
 from onnxtrt_debug.backends.worker.protocol import BUILD_STARTED, Message
-from onnxtrt_debug.backends.worker_process import Lost, Worker
+from onnxtrt_debug.backends.worker_process import Lost, Worker, crash_message
 from onnxtrt_debug.backends.workers import Workers
 from onnxtrt_debug.causes.machine import Trouble
 from onnxtrt_debug.errors import UnavailableError
@@ -60,7 +62,7 @@ def _believed(workers: Workers, question: Question, with_engine: bool, gpu: int)
     with workers.borrowed(question.without_tf32, gpu) as worker:
         first = _attempt(workers, worker, question, with_engine)
         kind = health.kind_to_repeat(first.verdict, names)
-        lost_its_log = first.verdict.failure == "crash" and question.request["log_in_batches"]
+        lost_its_log = first.verdict.failure == "crash" and question.request["log_in_batches"] and not worker.alive
         if kind is None or (kind in workers.repeated and not lost_its_log):
             return first
         worker.close()
@@ -102,11 +104,13 @@ def _attempt(workers: Workers, worker: Worker, question: Question, with_engine: 
     timings = [read_timings(question.timing_cache)] if question.timing_cache else []
     has_gpu = workers.features.gpu is not None
     try:
-        reply, blobs = workers.call(worker, {**question.request, "engine": engine}, log, [question.model, *timings])
+        reply, blobs = _call(workers, worker, {**question.request, "engine": engine}, log, [question.model, *timings])
         verdict = _verdict_of(reply, question.request, log, engine, has_gpu)
     except Lost as lost:
         reply, blobs = {}, []
         verdict = _verdict_of_lost(lost, question.request, log)
+        if question.request["build"] is None and lost.failure == "crash":
+            workers.parser_crashes.add(health.kind_to_repeat(verdict, set))
     workers.budget.probes += 1
 
     if verdict.passed:
@@ -122,6 +126,27 @@ def _attempt(workers: Workers, worker: Worker, question: Question, with_engine: 
         raise _InTrouble(found)
     depends_on_this_run = verdict.failure == "hang" or worker.spare_memory is not None or "raised" in reply
     return Answer(verdict, is_lasting=not depends_on_this_run)
+
+
+def _call(
+    workers: Workers, worker: Worker, request: Message, log: Path, blobs: list[bytes]
+) -> tuple[Message, list[bytes]]:
+    """As `workers.call`. Of a copy's answers, a pass counts, and a crash that a worker itself has had.
+
+    The fork may have caused any other failure, so the worker is then asked.
+    """
+    if request["build"] is None and workers.parser_crashes:
+        reply, _ = workers.call(worker, {**request, "op": "parse_in_a_copy", "log_in_batches": False}, log, blobs)
+        if "answer" in reply and reply["answer"]["failed"] is None:
+            return reply["answer"], []
+        if "exit_code" in reply:
+            lost = Lost("crash", crash_message(reply["exit_code"], log))
+            if health.kind_to_repeat(_verdict_of_lost(lost, request, log), set) in workers.parser_crashes:
+                with log.open("a", encoding="utf-8") as file:
+                    file.write(f"\n{lost}\n")
+                raise lost
+        log.unlink(missing_ok=True)
+    return workers.call(worker, request, log, blobs)
 
 
 def _merged(workers: Workers, worker: Worker, ours: bytes, theirs: bytes) -> bytes:

@@ -73,7 +73,7 @@ class Worker:
                 self.close()
                 if expired.is_set():
                     raise Lost("hang", f"TensorRT gave no answer in {timeout:g} s.") from None
-                raise Lost("crash", _crash_message(self.process.returncode, Path(request["log"]))) from None
+                raise Lost("crash", crash_message(self.process.returncode, Path(request["log"]))) from None
         self.spare_memory = answer["spare_memory"]
         if expired.is_set() or "refused" in answer:
             self.close()
@@ -89,7 +89,7 @@ class Worker:
             process.end(self.process)
 
 
-def _crash_message(code: int, log: Path) -> str:
+def crash_message(code: int, log: Path) -> str:
     """Gives the signal, the place and the last words, which together tell one crash from another."""
     before, _, stack = _tail(log).partition(STACK_HEADING)
     message = f"TensorRT crashed with {process.how_it_ended(code)}"

@@ -4,6 +4,7 @@ import ast
 import io
 import shutil
 import subprocess
+import sys
 import threading
 import time
 
@@ -35,8 +36,8 @@ trt.get_plugin_registry().register_creator(creator, "")
 
 @pytest.fixture
 def with_plugin(bisect, tmp_path):
-    def run(action, **options):
-        (path := tmp_path / "plugin.py").write_text(PLUGIN.format(action=action))
+    def run(action, at_start="", **options):
+        (path := tmp_path / "plugin.py").write_text(PLUGIN.format(action=action) + at_start)
         return bisect(kit.model(MODEL, imports=', "my" : 1'), until="parse", plugins=[path], **options)
 
     return run
@@ -62,6 +63,28 @@ def test_a_crash_or_hang_of_the_parser_is_a_finding(with_plugin, out, action, fa
     )
     assert "Parsing node: B [Special]" in (out / finding.log).read_text()
     assert [segment.target for segment in report.segments] == ["tensorrt", "none", "tensorrt"]
+
+
+@pytest.mark.tensorrt
+@pytest.mark.skipif(sys.platform != "linux", reason="workers fork only on Linux")
+def test_only_the_first_crash_of_the_parser_costs_a_worker(with_plugin, tmp_path):
+    starts, crashes = tmp_path / "starts", tmp_path / "crashes"
+    action = f"os.write(os.open({str(crashes)!r}, APPEND), b'x'); os.abort()"
+    start = f"APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND\nos.write(os.open({str(starts)!r}, APPEND), b'x')"
+    report = with_plugin(action, at_start=start, jobs=1)
+    assert (report.findings[0].failure, kit.blamed(report)) == ("crash", {"b"})
+    assert len(starts.read_text()) == 2 < len(crashes.read_text())
+
+
+@pytest.mark.tensorrt
+@pytest.mark.skipif(sys.platform != "linux", reason="workers fork only on Linux")
+def test_a_crash_that_only_a_forked_worker_has_is_no_finding(bisect, tmp_path):
+    action = "name == 'B' and os.abort(); os.getpid() == WORKER or os._exit(7)"
+    (path := tmp_path / "plugin.py").write_text(PLUGIN.format(action=action) + "WORKER = os.getpid()")
+    text = "g (float[4] x) => (float[4] b, float[4] y) { a = Tanh(x)  b = my.Special(a)  y = my.Special(a) }"
+    report = bisect(kit.model(text, imports=', "my" : 1'), until="parse", plugins=[path], jobs=1)
+    found = {(finding.failure, node.output) for finding in report.findings for node in finding.nodes}
+    assert found == {("crash", "b"), ("rejected", "y")}
 
 
 @pytest.mark.tensorrt

@@ -13,6 +13,7 @@ from . import machine, packages, protocol
 from .builder import Builder
 from .crash import log_stack_on_crash
 from .execute import Runner
+from .fork import in_a_copy
 from .library import Library
 from .log import Log
 from .protocol import CannotServe, Message
@@ -35,6 +36,8 @@ class Server:
             return library.describe(), []
         if op == "probe":
             return self.builder.probe(request, *blobs)
+        if op == "parse_in_a_copy":
+            return in_a_copy(lambda: self.builder.probe(request, *blobs)[0]), []
         if op == "merge_timings":
             return {}, [self.builder.merge_timings(*blobs)]
         if op == "gpu":
