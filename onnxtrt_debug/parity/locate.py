@@ -5,6 +5,7 @@ wrong in any precision. If the rest still differs after that, `low_precision.py`
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from onnxtrt_debug.backends.oracle import Verdict, ask
 from onnxtrt_debug.graph.cut import Piece
@@ -12,6 +13,7 @@ from onnxtrt_debug.graph.types.typed_piece import typed_cut
 from onnxtrt_debug.parity.compare import precision_of
 from onnxtrt_debug.parity.low_precision import LARGEST_HALF, precision_faults, with_float32
 from onnxtrt_debug.parity.oracle import ParityOracle
+from onnxtrt_debug.parity.screen import NodeScreen
 from onnxtrt_debug.search.blind.method import BlindMethod
 from onnxtrt_debug.search.fault import Fault
 from onnxtrt_debug.search.loop import search
@@ -20,20 +22,33 @@ from onnxtrt_debug.search.plan import CutPlan
 TellWithOracle = Callable[[Fault, ParityOracle], None]  # a fault, and the oracle that showed it
 
 
+class QuickResult(NamedTuple):
+    float32_nodes: list[int] | None  # as `locate` returns them
+
+
 def locate_quickly(
     oracle: ParityOracle, quick: ParityOracle | None, segment: Piece, verdict: Verdict, tell: TellWithOracle
 ) -> list[int] | None:
-    """As `locate`. The `quick` oracle searches if the failure shows there, and its faults count if `oracle` agrees."""
-    if quick is not None and (hint := ask(quick, segment)).failure == verdict.failure:
-        found: list[tuple[Fault, ParityOracle]] = []
-        float32_nodes = locate(quick, segment, hint, lambda fault, shown_by: found.append((fault, shown_by)))
-        of_the_run = [fault for fault, _ in found if fault.identity.stage == "run"]
-        if of_the_run and not any(ask(oracle, fault.reproducer.piece).passed for fault in of_the_run):
-            for fault, shown_by in found:
-                tell(fault, shown_by)
-            oracle.doubts += quick.doubts
-            return float32_nodes
-    return locate(oracle, segment, verdict, tell)
+    """As `locate`, by the `quick` oracle if that is enough."""
+    result = locate_by_quick_oracle(oracle, quick, segment, verdict, tell)
+    return locate(oracle, segment, verdict, tell) if result is None else result.float32_nodes
+
+
+def locate_by_quick_oracle(
+    oracle: ParityOracle, quick: ParityOracle | None, segment: Piece, verdict: Verdict, tell: TellWithOracle
+) -> QuickResult | None:
+    """None, and nothing is told, unless the failure shows there and `oracle` fails each reproducer too."""
+    if quick is None or (hint := ask(quick, segment)).failure != verdict.failure:
+        return None
+    found: list[tuple[Fault, ParityOracle]] = []
+    float32_nodes = locate(quick, segment, hint, lambda fault, shown_by: found.append((fault, shown_by)))
+    of_the_run = [fault for fault, _ in found if fault.identity.stage == "run"]
+    if not of_the_run or any(ask(oracle, fault.reproducer.piece).passed for fault in of_the_run):
+        return None
+    for fault, shown_by in found:
+        tell(fault, shown_by)
+    oracle.doubts += quick.doubts
+    return QuickResult(float32_nodes)
 
 
 def locate(oracle: ParityOracle, segment: Piece, verdict: Verdict, tell: TellWithOracle) -> list[int] | None:
@@ -44,7 +59,8 @@ def locate(oracle: ParityOracle, segment: Piece, verdict: Verdict, tell: TellWit
     is_low = precision in ("fp16", "bf16") and verdict.failure == "mismatch"
     exact = with_float32(oracle, nodes) if is_low else oracle
     plan = CutPlan(graph, types, dict.fromkeys(graph.random, "random"))
-    state = search(plan, BlindMethod(exact, among=nodes), lambda fault: tell(fault, exact))
+    method = BlindMethod(exact, among=nodes, likely=NodeScreen(exact).likely_culprits)
+    state = search(plan, method, lambda fault: tell(fault, exact))
     rest = [n for n in nodes if n not in state.gone]
     if not is_low or state.is_stuck or not rest:
         return None

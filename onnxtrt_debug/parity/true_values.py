@@ -43,6 +43,12 @@ class TrueValues:
         narrowed.samples = [each for each in self.samples if shapes_of(each) == shapes_of(self.samples[position])]
         return narrowed
 
+    def only(self, position: int) -> "TrueValues":
+        """The same, with only the sample at this position."""
+        narrowed = copy.copy(self)
+        narrowed.samples = [self.samples[position]]
+        return narrowed
+
     def of(self, names: Iterable[str]) -> list[Values]:
         """For each sample, the model's inputs and these tensors."""
         session = self._session(names)

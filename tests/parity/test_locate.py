@@ -48,6 +48,16 @@ def test_every_wrong_node_is_named_and_no_other(wrong):
     assert named == {f"T{i}": "wrong-values" for i in wrong}
 
 
+def test_nodes_that_are_wrong_by_themselves_need_no_binary_search():
+    built = []
+    errors = {name: lambda value: value + 0.5 for name in ("T7", "T29", "T43")}
+    chain = " ".join(f"t{i} = Neg(t{i - 1})" for i in range(1, 61))
+    made = kit.model(f"g (float[4,8] t0) => (float[4,8] t60) {{ {chain} }}")
+    _, named, _ = examine(made, Planted(errors, refuses=built.append))
+    assert named == dict.fromkeys(errors, "wrong-values")
+    assert len([model for model in built if len(model.graph.node) > 8]) == 6  # four rounds, and the screen's two
+
+
 def test_a_wrong_shape():
     made = kit.model("g (float[4,8] x) => (float y) { a = Exp(x)  b = Abs(a)  y = ReduceSum<keepdims=0>(b) }")
     assert examine(made, Planted({"A": lambda value: value[:3]}))[1] == {"A": "wrong-shape"}

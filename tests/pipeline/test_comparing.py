@@ -162,6 +162,20 @@ def test_only_what_the_users_optimization_level_shows_is_blamed(compared, at_lev
     assert kit.blamed(report) == {"z"}
 
 
+def test_a_culprit_of_level_0_spares_the_build_of_the_whole_segment_without_tf32(compared):
+    wrong, built = Planted({"Z": np.negative}), []
+    without_tf32 = Planted({"Z": np.negative}, refuses=built.append)
+    report = compared(kit.model(TANH), wrong, without_tf32=without_tf32, quick=wrong)
+    assert kit.blamed(report) == {"z"}
+    assert [len(model.graph.node) for model in built] == [1]
+
+
+def test_a_fault_of_level_0_alone_does_not_turn_tf32_rounding_into_a_finding(compared):
+    wrong = Planted({"Z": lambda value: value * np.float32(1.1)})
+    report = compared(kit.model(TANH), wrong, without_tf32=Planted(), quick=wrong)
+    assert (report.findings, [advice.id for advice in report.warnings]) == ([], ["tf32-rounding"])
+
+
 @pytest.mark.parametrize(("version", "cause"), [("8.6.0", "int64-clamped"), ("10.3.0", "wrong-values")])
 def test_a_clamped_constant_is_named_as_the_cause_on_tensorrt_8(compared, version, cause):
     made = kit.model(

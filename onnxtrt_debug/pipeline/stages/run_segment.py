@@ -10,7 +10,7 @@ from onnxtrt_debug.graph.precision import LOW
 from onnxtrt_debug.graph.values import CannotRun, Values
 from onnxtrt_debug.parity.clamping import with_clamping_as_cause
 from onnxtrt_debug.parity.compare import precision_of
-from onnxtrt_debug.parity.locate import locate_quickly
+from onnxtrt_debug.parity.locate import TellWithOracle, locate_by_quick_oracle, locate_quickly
 from onnxtrt_debug.parity.oracle import ParityOracle, PieceComparison
 from onnxtrt_debug.parity.subject import Run
 from onnxtrt_debug.pipeline.output.findings import Findings
@@ -62,8 +62,12 @@ def compare_segment(
         if outcome.verdict.passed:
             return []
         recorder.say(f"looking for what is wrong in {segment.name}")
+        tell, quick = _teller(planned, oracle, recorder.report, findings), variants.quick
         if variants.without_tf32 is not None and outcome.verdict.failure == "mismatch":
             exact = replace(variants.without_tf32, doubts=oracle.doubts)
+            if locate_by_quick_oracle(exact, quick, part.piece, outcome.verdict, tell) is not None:
+                return None  # its culprits are wrong without TF32, so the whole segment need not be built that way
+            quick = None
             exact_outcome = exact.compare(part.piece, samples=samples)
             if exact_outcome.verdict.passed and not exact.doubts:
                 if segment.build is not None or _errs_like_our_own_engine(oracle, part, outcome, samples):
@@ -72,9 +76,7 @@ def compare_segment(
                 oracle = exact
             elif exact_outcome.verdict.failure == "mismatch":
                 oracle, outcome = exact, exact_outcome
-        backend = recorder.report.backend
-        clamps = backend is not None and backend.name == "tensorrt" and backend.version.startswith("8.")
-        return _find_faults(planned, oracle, variants.quick, outcome, findings, clamps)
+        return _find_faults(planned, oracle, quick, outcome, findings, tell)
     except CannotRun as error:
         oracle.doubts.append(f"onnxruntime does not give the true values inside it: {error}")
         return None
@@ -148,16 +150,10 @@ def _without_random_nodes(oracle: ParityOracle, part: Part) -> PieceComparison |
     return None
 
 
-def _find_faults(
-    planned: PlannedSegment,
-    oracle: ParityOracle,
-    quick: ParityOracle | None,
-    outcome: PieceComparison,
-    findings: Findings,
-    clamps_int64: bool,
-) -> list[int] | None:
-    part, segment, settings = planned
-    known = len(findings.recorded)
+def _teller(planned: PlannedSegment, oracle: ParityOracle, report: Report, findings: Findings) -> TellWithOracle:
+    _, segment, settings = planned
+    backend = report.backend
+    clamps_int64 = backend is not None and backend.name == "tensorrt" and backend.version.startswith("8.")
 
     def tell(fault: Fault, shown_by: ParityOracle) -> None:
         if fault.identity.stage == "run":
@@ -168,6 +164,19 @@ def _find_faults(
         else:
             oracle.doubts.append(f"the search left out nodes that do not build when cut out: {fault.message}")
 
+    return tell
+
+
+def _find_faults(
+    planned: PlannedSegment,
+    oracle: ParityOracle,
+    quick: ParityOracle | None,
+    outcome: PieceComparison,
+    findings: Findings,
+    tell: TellWithOracle,
+) -> list[int] | None:
+    part, segment, settings = planned
+    known = len(findings.recorded)
     is_low = precision_of(part.piece.model, settings.precision) in LOW and outcome.verdict.failure == "mismatch"
     at_one_shape = oracle.at_shapes_of(outcome.position)
     try:

@@ -1,6 +1,6 @@
 """Reduces a failing region to a 1-minimal group of nodes."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from onnxtrt_debug.graph.index import Graph
 from onnxtrt_debug.search import reduce
@@ -8,6 +8,8 @@ from onnxtrt_debug.search.identity import Identity, mentioned
 from onnxtrt_debug.search.trial import Trial, nearest
 
 _NEIGHBOURHOOD_SIZES = (8, 32, 128, 512)
+
+Likely = Callable[[Trial, list[int]], list[int]]  # those nodes of a failing region that may fail by themselves
 
 
 def named_in(graph: Graph, message: str, among: Collection[int]) -> list[int]:
@@ -27,8 +29,9 @@ def named_in(graph: Graph, message: str, among: Collection[int]) -> list[int]:
 class Isolator:
     """Remembers which prefix was clear of the last failure, so that the next search for it starts after that."""
 
-    def __init__(self, is_black_box: bool) -> None:
+    def __init__(self, is_black_box: bool, likely: Likely) -> None:
         self._is_black_box = is_black_box  # then messages name no nodes, and a small piece costs as much as a large one
+        self._likely = likely
         self._cleared: set[int] = set()
         self._cleared_of: Identity | None = None
 
@@ -45,6 +48,9 @@ class Isolator:
         narrowed = _failing_neighbourhood(trial, named, region)
         if narrowed is None:
             narrowed = reduce.narrowed(region, trial.each_fails, trial.oracle.jobs, named)
+        for n in self._likely(trial, narrowed):
+            if trial.fails([n]):
+                return _or_what_it_takes_along(trial, [n])
         may_pass = piece.model is graph.model or verdict.unconfirmed
         if may_pass and len(narrowed) == len(region) and not trial.fails(region):
             return None

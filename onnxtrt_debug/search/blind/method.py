@@ -16,7 +16,7 @@ from onnxtrt_debug.graph.types.typed_piece import with_types
 from onnxtrt_debug.search.blind.alike import Match, matches
 from onnxtrt_debug.search.blind.controls import Excuse
 from onnxtrt_debug.search.blind.divide import curing_cut
-from onnxtrt_debug.search.blind.isolate import Isolator, named_in
+from onnxtrt_debug.search.blind.isolate import Isolator, Likely, named_in
 from onnxtrt_debug.search.blind.suspect import Group
 from onnxtrt_debug.search.cutter import Cutter
 from onnxtrt_debug.search.fault import Fault, Reproducer
@@ -44,6 +44,7 @@ class BlindMethod:
         among: Collection[int] | None = None,
         control: Control | None = None,
         meanwhile: Meanwhile = lambda plan, pieces: None,
+        likely: Likely = lambda trial, region: [],
         is_black_box: bool = False,
     ) -> None:
         """Searches the nodes in `among`, or all. A suspect must pass `control` to be blamed.
@@ -57,7 +58,7 @@ class BlindMethod:
         self._control = control
         self._meanwhile = meanwhile
         self._is_black_box = is_black_box
-        self._isolator = Isolator(is_black_box)
+        self._isolator = Isolator(is_black_box, likely)
         self._trial: Trial | None = None  # of the failure at hand
 
     def prepare(self, state: SearchState) -> SearchState:
