@@ -41,6 +41,8 @@ def open_session(key: int, model: bytes, folder: str, memory_limit: int) -> Sess
     options.log_severity_level = _FATAL_ONLY
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_mem_pattern = False
+    # This order runs each Shape at once. The default one can leave them to the end, and keep every tensor till then.
+    options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
     for name, value in _SESSION_CONFIG.items():
         options.add_session_config_entry(name, value)

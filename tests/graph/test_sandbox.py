@@ -2,9 +2,12 @@
 
 import gc
 import os
+import re
 import signal
+import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,9 +15,11 @@ import pytest
 from onnxtrt_debug import UnavailableError
 from onnxtrt_debug.graph import hazards
 from onnxtrt_debug.graph.index import Graph
+from onnxtrt_debug.graph.samples import Sampler
 from onnxtrt_debug.graph.sandbox import Hung, sandbox, time_limit
 from onnxtrt_debug.graph.types import infer
 from onnxtrt_debug.graph.values import CannotRun
+from onnxtrt_debug.reference.observe import run_model
 from onnxtrt_debug.reference.session import Session
 from tests import kit
 
@@ -129,3 +134,15 @@ def test_a_child_that_cannot_start_says_why(tmp_path, monkeypatch, last_words, s
     monkeypatch.setattr("onnxtrt_debug.graph.sandbox._PROGRAM", str(program))
     with pytest.raises(UnavailableError, match=says):
         Session(kit.model(DIVIDE), tmp_path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_run_that_observes_shapes_does_not_keep_every_tensor():
+    chain = " ".join(f"t{i} = Neg(t{i - 1})" for i in range(1, 65))
+    graph = Graph(kit.model(f"g (float[2048,1024] t0) => (float[2048,1024] t64) {{ {chain} }}"), Path())
+    (old := sandbox.start()).kill()
+    old.wait()
+    runs = run_model(Sampler(graph, infer.infer(graph), {}, None), infer.infer(graph), set(), sizes_vary=False)
+    assert runs.by_size["opt"].shapes["t32"] == [2048, 1024]
+    peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{sandbox.start().pid}/status").read_text())
+    assert int(peak[1]) < 384 << 10  # all the tensors together take 512 MiB
