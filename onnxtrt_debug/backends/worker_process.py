@@ -19,6 +19,8 @@ from onnxtrt_debug.results.report import Failure
 
 NO_TF32 = {"NVIDIA_TF32_OVERRIDE": "0"}
 
+# A build maps and unmaps much memory. With huge pages that takes far fewer page faults. Only glibc reads this.
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 _LAUNCH = Path(protocol.__file__).with_name("launch.py")
 _VERSION_TIMEOUT = 20.0
 _OLDEST_PYTHON = (3, 8)
@@ -111,7 +113,7 @@ def _tail(log: Path) -> str:
 
 
 def _spawn(python: str, arguments: list[str], stdin: int, variables: Mapping[str, str]) -> subprocess.Popen[bytes]:
-    environment = {**os.environ, **variables}
+    environment = {**_HUGE_PAGES, **os.environ, **variables}
     if python != sys.executable:  # our own module path means nothing to another Python
         environment.pop("PYTHONPATH", None)
         environment.pop("PYTHONHOME", None)
