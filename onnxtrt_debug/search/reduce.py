@@ -10,7 +10,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 Fails = Callable[[list[list[int]]], list[bool]]  # whether each of several subsets fails; they may be tried at once
 Reorder = Callable[[list[int], list[int]], list[int]]  # the second items, likeliest partners of the first ones first
 _CHAIN = 3
-_WINDOWS = (8, 2)  # how many of them a list is divided into, in the order of trying
+_SMALL_WINDOWS = 8  # how many of them a list is divided into; after those it is halved
+_QUEUED = 4  # probes for each job where few are expected to fail, so that no job waits for the slowest
 _SHORT = 96
 
 
@@ -40,11 +41,11 @@ def narrowed(items: list[int], test: Fails, width: int = 1, likely: Collection[i
     """
     passing_size = 0  # all windows of this size passed, so no shorter one is worth a probe
     while len(items) > _SHORT:
-        for parts in _WINDOWS:
+        for parts in (_SMALL_WINDOWS, 2):
             size = -(-len(items) // parts)
             if size <= passing_size:
                 continue
-            windows = sorted(_windows(items, size), key=set(likely).isdisjoint)
+            windows = sorted(_windows(items, size, across_seams=parts == 2), key=set(likely).isdisjoint)
             failing = _first_failing(windows, test, width)
             if failing is not None:
                 items = windows[failing]
@@ -55,9 +56,11 @@ def narrowed(items: list[int], test: Fails, width: int = 1, likely: Collection[i
     return items
 
 
-def _windows(items: list[int], size: int) -> list[list[int]]:
+def _windows(items: list[int], size: int, across_seams: bool) -> list[list[int]]:
     """Stretches that follow one another, and then those that lie across their seams."""
-    starts = [*range(0, len(items), size), *range(size // 2, len(items) - size // 2, size)]
+    starts = list(range(0, len(items), size))
+    if across_seams:
+        starts += range(size // 2, len(items) - size // 2, size)
     return [items[start : start + size] for start in starts]
 
 
@@ -132,7 +135,7 @@ def one_minimal(items: Sequence[int], test: Fails, keep: int | None = None, widt
     untried = [item for item in kept if item != keep]
     while untried and len(kept) > 1:
         shorter = [[other for other in kept if other != item] for item in untried]
-        failing = _first_failing(shorter, test, width)
+        failing = _first_failing(shorter, test, width * _QUEUED if width > 1 else 1)
         if failing is None:
             break
         # The items that were needed before may be spare now. They are tried again, after the others.

@@ -42,15 +42,15 @@ class Isolator:
         graph = trial.cutter.graph
         piece, verdict = trial.smallest
         named = named_in(graph, verdict.message, piece.nodes)[:3]
-        for n in named:
-            if trial.fails([n]):
-                return _or_what_it_takes_along(trial, [n])
+        if alone := _first_that_fails_alone(trial, named) or _first_that_fails_alone(
+            trial, self._likely(trial, region)
+        ):
+            return alone
         narrowed = _failing_neighbourhood(trial, named, region)
         if narrowed is None:
             narrowed = reduce.narrowed(region, trial.each_fails, trial.oracle.jobs, named)
-        for n in self._likely(trial, narrowed):
-            if trial.fails([n]):
-                return _or_what_it_takes_along(trial, [n])
+        if alone := _first_that_fails_alone(trial, self._likely(trial, narrowed)):  # the region may have been too large
+            return alone
         may_pass = piece.model is graph.model or verdict.unconfirmed
         if may_pass and len(narrowed) == len(region) and not trial.fails(region):
             return None
@@ -78,6 +78,13 @@ class Isolator:
             return None
         group = reduce.one_minimal(group, trial.each_fails, last if self._is_black_box else None, jobs)
         return _or_what_it_takes_along(trial, group)
+
+
+def _first_that_fails_alone(trial: Trial, nodes: list[int]) -> list[int] | None:
+    for n in nodes:
+        if trial.fails([n]):
+            return _or_what_it_takes_along(trial, [n])
+    return None
 
 
 def _failing_neighbourhood(trial: Trial, named: list[int], region: list[int]) -> list[int] | None:
