@@ -4,7 +4,7 @@ import copy
 import math
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -155,14 +155,14 @@ class Sampler:
             self._uses[name] = uses.uses_of(self.outline, name)
         return self._uses[name]
 
-    def samples(self, number: int) -> Iterator[Values]:
+    def samples(self, number: int, other_ends: Iterable[str] = ("min", "max")) -> Iterator[Values]:
         """The user's samples, or else `number` at the usual shapes and one at each other end of the profile."""
         if self.saved:
             yield from self.saved
             return
         for seed in range(number):
             yield self.sample("opt", seed)
-        for end in ("min", "max"):
+        for end in other_ends:
             if any(ends[end] != ends["opt"] for ends in self.profile.values()):
                 yield self.sample(end, number)
 

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 from onnxtrt_debug import InputError
+from onnxtrt_debug.pipeline.stages import partition_check
 from tests import kit
 
 CHAIN = "g (float[n,4] x) => (float[n,4] y) { a = Tanh(x)  b = Neg(a)  c = Abs(b)  d = Neg(c)  e = Exp(d)  y = Sin(e) }"
@@ -95,6 +96,15 @@ def test_a_wrong_shape_by_hand_is_caught(bisect):
         bisect(kit.model(CHAIN), until="plan", fallback_node="C", cut_shapes="c:-1x5")
     report = bisect(kit.model(CHAIN), until="plan", fallback_node="C", cut_shapes="c:3x4")
     assert report.exit_code == 3 and "partition-differs" in {advice.id for advice in report.warnings}
+
+
+@pytest.mark.parametrize(("cut_shapes", "samples"), [(None, 2), ("c:-1x4", 3)])
+def test_a_long_run_at_the_largest_shapes_is_repeated_only_for_shapes_by_hand(bisect, monkeypatch, cut_shapes, samples):
+    monkeypatch.setattr(partition_check, "_MOST_ELEMENTS", 100)
+    made = kit.model("g (float[n,4] x) => (float[m,4] y) { s = Squeeze(x)  c = Abs(s)  y = Sin(c) }")
+    shapes = {"min_shapes": "x:2x4", "opt_shapes": "x:3x4", "max_shapes": "x:99x4"}
+    report = bisect(made, until="plan", fallback_node="C", cut_shapes=cut_shapes, **shapes)
+    assert (report.partition.passed, report.partition.samples) == (True, samples)
 
 
 def test_globs_that_match_nothing(bisect):

@@ -1,11 +1,17 @@
 """Makes sure that the segments together compute the model. Both run in onnxruntime."""
 
+import math
+from collections.abc import Iterator
+
+from onnxtrt_debug.graph.types.table import TensorTypes
 from onnxtrt_debug.graph.values import CannotRun, Values
 from onnxtrt_debug.parity.compare import TOLERANCES, differences, in_words, precision_of, summed_up
 from onnxtrt_debug.pipeline.output.recorder import Recorder
 from onnxtrt_debug.reference.session import Session, run_chain
 from onnxtrt_debug.results.report import Notice
 from onnxtrt_debug.search.partition import Partition
+
+_MOST_ELEMENTS = 1 << 30  # in all the tensors of a run at the profile's largest shapes
 
 
 def check_partition(partition: Partition, recorder: Recorder) -> None:
@@ -37,10 +43,17 @@ def _reference(partition: Partition, recorder: Recorder) -> tuple[list[Values], 
     samples, outputs = [], []
     try:
         session = Session(types.graph.model, types.graph.folder)
-        for sample in types.sampler.samples(1):
+        for sample in _samples(types):
             outputs.append(session.run(sample))
             samples.append(sample)
     except CannotRun as error:
         where = " at every size" if samples else ""
         recorder.report.warn("onnxruntime-refuses", f"onnxruntime cannot run the model{where}: {error}")
     return samples, outputs
+
+
+def _samples(types: TensorTypes) -> Iterator[Values]:
+    """One at each end of the profile. The largest is left out if it takes long, and the cuts' shapes came from it."""
+    largest = None if types.given else types.observation.runs.get("max")
+    is_slow = largest is not None and sum(map(math.prod, largest.shapes.values())) > _MOST_ELEMENTS
+    return types.sampler.samples(1, ("min",) if is_slow else ("min", "max"))
