@@ -7,6 +7,7 @@ import pytest
 
 import onnxtrt_debug
 from onnxtrt_debug import Chain, InputError, Options, Report, UnavailableError, build
+from onnxtrt_debug.pipeline.stages.engines import as_strict_json
 from tests import kit
 
 pytestmark = pytest.mark.tensorrt
@@ -265,3 +266,8 @@ def test_segments_that_were_cut_without_a_run_build_later(bisect, out, until):
     cut = next(value for value in onnx.load(out / report.segments[-1].path).graph.input if value.name == "d")
     assert [dim.dim_param for dim in cut.type.tensor_type.shape.dim] == ["B", "T", ""]
     kit.assert_claims_hold(out, report)
+
+
+def test_an_engines_account_of_its_layers_is_saved_as_strict_json():
+    text = as_strict_json('{"Layers": [{"Metadata": "[ONNX Layer: a]\x1e[ONNX Layer: b]"}]}')
+    assert json.loads(text)["Layers"] == [{"Metadata": "[ONNX Layer: a]\x1e[ONNX Layer: b]"}]

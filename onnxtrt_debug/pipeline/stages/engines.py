@@ -1,6 +1,7 @@
 """Builds the engine of each segment, and puts it in the folder."""
 
 import itertools
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -172,6 +173,11 @@ def _layers(oracles: Oracles, settings: Settings, verdict: Verdict) -> str:
     if oracles.engines.why_not is not None:
         return verdict.layers
     try:
-        return str(oracles.runner(settings).describe(Path(verdict.engine))["layers"])
-    except RunFailed:  # built for another GPU
+        return as_strict_json(oracles.runner(settings).describe(Path(verdict.engine))["layers"])
+    except (RunFailed, ValueError):  # built for another GPU, or its account is no JSON
         return verdict.layers
+
+
+def as_strict_json(text: str) -> str:
+    """TensorRT 8.6 joins the names of fused nodes with a control character, and does not escape it."""
+    return json.dumps(json.loads(text, strict=False), indent=1)
