@@ -49,6 +49,9 @@ def precision_faults(
     too_large = _overflowing_tensors(oracle, plan, piece, [*nodes, *plan.outside])
     overflowing = [n for n in nodes if too_large.keys() & {*graph.reads[n], *graph.makes[n]}]
     kept, is_minimal = _fewest_in_float32(oracle, piece, nodes, overflowing)
+    safer = sorted({*kept, *_along_overflows(plan, too_large, kept, overflowing)})
+    if safer != kept and ask(with_float32(oracle, safer), piece).passed:
+        kept = safer
 
     def fault(cause: str, culprits: list[int]) -> Fault:
         reproducer = _reproducer(oracle, plan, piece, [culprits[:1], culprits, kept] if is_minimal else [culprits[:1]])
@@ -78,6 +81,24 @@ def precision_faults(
     if flags:
         faults = [each.with_note(f"It matches with these flags of trtexec: {flags}") for each in faults]
     return PrecisionFaults(faults, kept)
+
+
+def _along_overflows(plan: CutPlan, too_large: Collection[str], needed: list[int], overflowing: list[int]) -> set[int]:
+    """The nodes that tensors beyond float16 link to the `needed` ones.
+
+    One of them may pass unheld, because the builder happened to keep it in float32. The next build need not do so.
+    """
+    graph = plan.graph
+    linked: set[int] = set()
+    pending = list(needed)
+    while pending:
+        n = pending.pop()
+        if n in overflowing and n not in linked:
+            linked.add(n)
+            for name in (*graph.reads[n], *graph.makes[n]):
+                if name in too_large and name in graph.producer:
+                    pending += [graph.producer[name], *graph.readers.get(name, ())]
+    return linked
 
 
 def _origins(plan: CutPlan, too_large: Collection[str], needed: list[int], overflowing: list[int]) -> list[int]:

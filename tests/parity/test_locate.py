@@ -96,6 +96,15 @@ def test_the_overflow_that_matters_is_named_with_the_fewest_nodes_to_keep_in_flo
     assert (named, kept) == ({"SQUARE": "fp16-overflow"}, ["SQUARE", "MEAN", "ROOT"])
 
 
+def test_a_node_that_the_builder_keeps_in_float32_by_chance_is_held_too():
+    class Lucky(Planted):
+        def in_float32(self, tensors):
+            return super().in_float32(tensors | {"mean", "root"} if "square" in tensors else tensors)
+
+    _, named, kept = examine(norm(), Lucky(precision="fp16"))
+    assert (named, kept) == ({"SQUARE": "fp16-overflow"}, ["SQUARE", "MEAN", "ROOT"])
+
+
 def test_a_fault_in_any_precision_is_told_from_an_overflow():
     _, named, kept = examine(norm(), Planted({"HARMLESS": np.abs}, precision="fp16"))
     assert (named, kept) == ({"HARMLESS": "wrong-values", "SQUARE": "fp16-overflow"}, None)

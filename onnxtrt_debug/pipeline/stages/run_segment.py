@@ -198,6 +198,10 @@ def _fault_of_the_segment(planned: PlannedSegment, oracle: ParityOracle, outcome
     piece, name, verdict = planned.part.piece, planned.segment.name, outcome.verdict
     if oracle.doubts:
         note = f"The engine of {name} fails, and the search for the nodes could not be finished."
+    elif planned.segment.build is not None:
+        note = (
+            f"The engine of {name} fails, but one built afresh does not. The builder can pick other kernels each time."
+        )
     else:
         note = f"The engine of {name} fails, but one built afresh does not. Give the options that it was built with."
     reproducer = Reproducer(piece, piece.model, verdict, minimal=False)
