@@ -54,7 +54,7 @@ def constant_inputs(types: TensorTypes, nodes: Collection[int]) -> Iterator[Prop
     for switch in ("0", "1") if switches else ("",):
         values = {name: switch if name in switches else ",".join(map(str, sample[name].flat)) for name in names}
         settings = [f"{name}={value}" for name, value in values.items()]
-        says = f"It builds with {some(names, 4)} made constant. Put in the value that you use."
+        says = f"The fault is gone with {some(names, 4)} made constant. Put in the value that you use."
         yield Proposal(Edits(set_input=settings), says)
 
 
@@ -69,7 +69,7 @@ def frozen_shapes(types: TensorTypes) -> Iterator[Proposal]:
     dynamic = [name for name in sampler.profile if name not in sampler.shape_inputs]
     if dynamic:
         shapes = some([spell_shapes({name: sampler.profile[name]}, "opt") for name in dynamic], 3)
-        says = f"It builds with the shapes {shapes} written into the model. Choose others with --shapes."
+        says = f"The fault is gone with the shapes {shapes} written into the model. Choose others with --shapes."
         yield Proposal(Edits(freeze_shapes=True), says)
 
 
@@ -78,7 +78,7 @@ def bounds(types: TensorTypes, nodes: Collection[int]) -> Iterator[Proposal]:
     graph = types.graph
     if nodes and all(n in types.dependence.sources and graph.ops[n] in _TRIAL_BOUNDS for n in nodes):
         settings = [f"{graph.makes[n][0]}={_TRIAL_BOUNDS[graph.ops[n]]}" for n in sorted(nodes)]
-        says = "It builds with a fixed size, padded outputs and a count. Put in the largest size that you expect."
+        says = "The fault is gone with a fixed size, padded outputs and a count. Put in the largest size you expect."
         yield Proposal(Edits(bound=settings), says)
 
 
@@ -107,5 +107,6 @@ def earlier_end(types: TensorTypes, nodes: Collection[int]) -> Iterator[Proposal
 
     left_out = size(dropped & computing)
     if size(computing - dropped) >= _LEAST_SHARE_KEPT * size(computing):
-        says = f"It builds when it ends at {some(ends, 4)}. Run the rest ({left_out} of its nodes) outside the engine."
+        rest = f"Run the rest ({left_out} of its nodes) outside the engine."
+        says = f"The fault is gone when the model ends at {some(ends, 4)}. {rest}"
         yield Proposal(Edits(outputs=outputs), says)
