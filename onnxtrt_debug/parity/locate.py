@@ -10,6 +10,7 @@ from typing import NamedTuple
 from onnxtrt_debug.backends.oracle import Verdict, ask
 from onnxtrt_debug.graph.cut import Piece
 from onnxtrt_debug.graph.types.typed_piece import typed_cut
+from onnxtrt_debug.graph.values import CannotRun
 from onnxtrt_debug.parity.compare import precision_of
 from onnxtrt_debug.parity.low_precision import LARGEST_HALF, precision_faults, with_float32
 from onnxtrt_debug.parity.oracle import ParityOracle
@@ -38,12 +39,15 @@ def locate_by_quick_oracle(
     oracle: ParityOracle, quick: ParityOracle | None, segment: Piece, verdict: Verdict, tell: TellWithOracle
 ) -> QuickResult | None:
     """None, and nothing is told, unless the failure shows there and `oracle` fails each reproducer too."""
-    if quick is None or (hint := ask(quick, segment)).failure != verdict.failure:
-        return None
     found: list[tuple[Fault, ParityOracle]] = []
-    float32_nodes = locate(quick, segment, hint, lambda fault, shown_by: found.append((fault, shown_by)))
-    of_the_run = [fault for fault, _ in found if fault.identity.stage == "run"]
-    if not of_the_run or any(ask(oracle, fault.reproducer.piece).passed for fault in of_the_run):
+    try:
+        if quick is None or (hint := ask(quick, segment)).failure != verdict.failure:
+            return None
+        float32_nodes = locate(quick, segment, hint, lambda fault, shown_by: found.append((fault, shown_by)))
+        of_the_run = [fault for fault, _ in found if fault.identity.stage == "run"]
+        if not of_the_run or any(ask(oracle, fault.reproducer.piece).passed for fault in of_the_run):
+            return None
+    except CannotRun:  # the search at the user's level meets this too, and reports it
         return None
     for fault, shown_by in found:
         tell(fault, shown_by)

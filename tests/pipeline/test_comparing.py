@@ -7,6 +7,7 @@ from onnxtrt_debug import Options, Report, bisect
 from onnxtrt_debug.backends.engines import OutsideProfile, RunFailed, as_input
 from onnxtrt_debug.backends.oracle import Complaint, Verdict
 from onnxtrt_debug.backends.settings import Config
+from onnxtrt_debug.graph.values import CannotRun
 from onnxtrt_debug.parity.oracle import ParityOracle
 from onnxtrt_debug.parity.true_values import TrueValues
 from onnxtrt_debug.pipeline.oracles import Oracles, cache_of, new_workers
@@ -168,6 +169,15 @@ def test_a_culprit_of_level_0_spares_the_build_of_the_whole_segment_without_tf32
     report = compared(kit.model(TANH), wrong, without_tf32=without_tf32, quick=wrong)
     assert kit.blamed(report) == {"z"}
     assert [len(model.graph.node) for model in built] == [1]
+
+
+def test_a_search_at_level_0_that_cannot_go_on_loses_no_finding(compared):
+    def refuse(model):
+        raise CannotRun("no true values")
+
+    wrong = Planted({"Z": np.negative})
+    report = compared(kit.model(TANH), wrong, without_tf32=wrong, quick=Planted(refuses=refuse))
+    assert kit.blamed(report) == {"z"}
 
 
 def test_a_fault_of_level_0_alone_does_not_turn_tf32_rounding_into_a_finding(compared):
