@@ -8,6 +8,7 @@ Classic TensorRT takes long to start. So once the parser has crashed, each parse
 """
 
 import re
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,7 @@ from onnxtrt_debug.backends.timings import add_timings, read_timings
 from onnxtrt_debug.backends.worker.protocol import BUILD_STARTED, Message
 from onnxtrt_debug.backends.worker_process import Lost, Worker, crash_message
 from onnxtrt_debug.backends.workers import Workers
+from onnxtrt_debug.causes import blame
 from onnxtrt_debug.causes.machine import Trouble
 from onnxtrt_debug.errors import UnavailableError
 from onnxtrt_debug.results.report import Stage
@@ -109,8 +111,8 @@ def _attempt(workers: Workers, worker: Worker, question: Question, with_engine: 
     except Lost as lost:
         reply, blobs = {}, []
         verdict = _verdict_of_lost(lost, question.request, log)
-        if question.request["build"] is None and lost.failure == "crash":
-            workers.parser_crashes.add(health.kind_to_repeat(verdict, set))
+        if question.request["build"] is None and (crash := _crash_at_a_node(verdict)):
+            workers.parser_crashes.add(crash)
     workers.budget.probes += 1
 
     if verdict.passed:
@@ -131,7 +133,7 @@ def _attempt(workers: Workers, worker: Worker, question: Question, with_engine: 
 def _call(
     workers: Workers, worker: Worker, request: Message, log: Path, blobs: list[bytes]
 ) -> tuple[Message, list[bytes]]:
-    """As `workers.call`. Of a copy's answers, a pass counts, and a crash that a worker itself has had.
+    """As `workers.call`. Of a copy's answers, a pass counts, and a crash that a worker had at that node.
 
     The fork may have caused any other failure, so the worker is then asked.
     """
@@ -141,12 +143,18 @@ def _call(
             return reply["answer"], []
         if "exit_code" in reply:
             lost = Lost("crash", crash_message(reply["exit_code"], log))
-            if health.kind_to_repeat(_verdict_of_lost(lost, request, log), set) in workers.parser_crashes:
+            if _crash_at_a_node(_verdict_of_lost(lost, request, log)) in workers.parser_crashes:
                 with log.open("a", encoding="utf-8") as file:
                     file.write(f"\n{lost}\n")
                 raise lost
         log.unlink(missing_ok=True)
     return workers.call(worker, request, log, blobs)
+
+
+def _crash_at_a_node(verdict: Verdict) -> Hashable | None:
+    """The kind of a parser's crash, and the node that its log had reached. None if either is unknown."""
+    node = verdict.failure == "crash" and blame.last_parsed_node(verdict.log_text())
+    return (health.kind_to_repeat(verdict, set), node) if node else None
 
 
 def _merged(workers: Workers, worker: Worker, ours: bytes, theirs: bytes) -> bytes:

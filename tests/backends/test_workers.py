@@ -67,7 +67,7 @@ def test_a_crash_or_hang_of_the_parser_is_a_finding(with_plugin, out, action, fa
 
 @pytest.mark.tensorrt
 @pytest.mark.skipif(sys.platform != "linux", reason="workers fork only on Linux")
-def test_only_the_first_crash_of_the_parser_costs_a_worker(with_plugin, tmp_path):
+def test_only_the_first_crash_of_the_parser_at_a_node_costs_a_worker(with_plugin, tmp_path):
     starts, crashes = tmp_path / "starts", tmp_path / "crashes"
     action = f"os.write(os.open({str(crashes)!r}, APPEND), b'x'); os.abort()"
     start = f"APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND\nos.write(os.open({str(starts)!r}, APPEND), b'x')"
@@ -79,7 +79,7 @@ def test_only_the_first_crash_of_the_parser_costs_a_worker(with_plugin, tmp_path
 @pytest.mark.tensorrt
 @pytest.mark.skipif(sys.platform != "linux", reason="workers fork only on Linux")
 def test_a_crash_that_only_a_forked_worker_has_is_no_finding(bisect, tmp_path):
-    action = "name == 'B' and os.abort(); os.getpid() == WORKER or os._exit(7)"
+    action = "name == 'B' and os.abort(); os.getpid() == WORKER or os.abort()"
     (path := tmp_path / "plugin.py").write_text(PLUGIN.format(action=action) + "WORKER = os.getpid()")
     text = "g (float[4] x) => (float[4] b, float[4] y) { a = Tanh(x)  b = my.Special(a)  y = my.Special(a) }"
     report = bisect(kit.model(text, imports=', "my" : 1'), until="parse", plugins=[path], jobs=1)
