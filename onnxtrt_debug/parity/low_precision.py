@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxtrt_debug import shell
 from onnxtrt_debug.backends.oracle import Verdict, ask
-from onnxtrt_debug.graph import ops
+from onnxtrt_debug.graph import ops, walk
 from onnxtrt_debug.graph.cut import Piece
 from onnxtrt_debug.graph.types import infer
 from onnxtrt_debug.parity.compare import precision_of
@@ -18,6 +18,7 @@ from onnxtrt_debug.search import reduce
 from onnxtrt_debug.search.fault import Fault, Reproducer
 from onnxtrt_debug.search.identity import identity
 from onnxtrt_debug.search.plan import CutPlan
+from onnxtrt_debug.text import some
 
 LARGEST_HALF = float(np.finfo(np.float16).max)
 
@@ -47,7 +48,7 @@ def precision_faults(
     """`piece` holds the `nodes`, is right in float32, and differs in the lower precision with that `verdict`."""
     graph = plan.graph
     too_large = _overflowing_tensors(oracle, plan, piece, [*nodes, *plan.outside])
-    overflowing = [n for n in nodes if too_large.keys() & {*graph.reads[n], *graph.makes[n]}]
+    overflowing = _touching(plan, nodes, too_large)
     kept, is_minimal = _fewest_in_float32(oracle, piece, nodes, overflowing)
     safer = sorted({*kept, *_along_overflows(plan, too_large, kept, overflowing)})
     if safer != kept and ask(with_float32(oracle, safer), piece).passed:
@@ -77,10 +78,31 @@ def precision_faults(
                 f"{_SECONDS_TO_SHRINK} s did not narrow the loss to a few nodes, so none is blamed."
             )
         faults.append(loss)
-    flags = _constraint_flags(oracle, piece, kept)
-    if flags:
-        faults = [each.with_note(f"It matches with these flags of trtexec: {flags}") for each in faults]
+    for note in _notes_on_flags(oracle, piece, kept):
+        faults = [each.with_note(note) for each in faults]
     return PrecisionFaults(faults, kept)
+
+
+def notes_on_overflows(oracle: ParityOracle, piece: Piece) -> list[str]:
+    """For an engine that differs where the next build of it matches, so that no experiment can find a culprit.
+
+    Under the FP16 flag the builder picks each layer's precision by timing, and so an overflow can come and go.
+    """
+    graph = oracle.truth.graph
+    plan = CutPlan(graph, oracle.truth.types)
+    nodes = [n for n in piece.nodes if graph.ops[n] != "Constant"]
+    too_large = _overflowing_tensors(oracle, plan, piece, nodes)
+    overflowing = _touching(plan, nodes, too_large)
+    if not overflowing or not ask(with_float32(oracle, overflowing), piece).passed:
+        return []
+    origins = [walk.label(graph.nodes[n]) for n in _origins(plan, too_large, overflowing, overflowing)]
+    where = f"An overflow may be the cause: values beyond the range of float16 arise at {some(origins)}."
+    return [where, *_notes_on_flags(oracle, piece, overflowing)]
+
+
+def _touching(plan: CutPlan, nodes: list[int], tensors: Collection[str]) -> list[int]:
+    """The nodes that read or make one of the tensors."""
+    return [n for n in nodes if any(name in tensors for name in (*plan.graph.reads[n], *plan.graph.makes[n]))]
 
 
 def _along_overflows(plan: CutPlan, too_large: Collection[str], needed: list[int], overflowing: list[int]) -> set[int]:
@@ -119,14 +141,13 @@ def _origins(plan: CutPlan, too_large: Collection[str], needed: list[int], overf
     return [n for n in starts if n not in plan.outside] or needed
 
 
-def _constraint_flags(oracle: ParityOracle, piece: Piece, kept: list[int]) -> str:
+def _notes_on_flags(oracle: ParityOracle, piece: Piece, kept: list[int]) -> list[str]:
     """The flags that hold these nodes in float32, where the model itself needs no change for that."""
     held = with_float32(oracle, kept)
     if held.judged(piece) is not piece.model:
-        return ""
-    return shell.join(
-        ["--fp16" if oracle.subject.precision == "fp16" else "--bf16", "--noTF32", *ask(held, piece).typing]
-    )
+        return []
+    flags = ["--fp16" if oracle.subject.precision == "fp16" else "--bf16", "--noTF32", *ask(held, piece).typing]
+    return [f"It matches with these flags of trtexec: {shell.join(flags)}"]
 
 
 def _overflowing_tensors(oracle: ParityOracle, plan: CutPlan, piece: Piece, nodes: list[int]) -> dict[str, float]:

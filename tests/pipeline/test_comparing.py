@@ -1,5 +1,8 @@
 """What could not be checked is neither a pass nor a finding."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 
@@ -44,7 +47,7 @@ def stage(tmp_path, out):
 
 @pytest.fixture
 def compared(stage):
-    def run(made, subject, wrap=lambda run: run, backend=None, most_steps=None, **variants):
+    def run(made, subject, wrap=lambda run: run, backend=None, most_steps=None, precision=None, **variants):
         def work(planned, oracles, recorder):
             types = oracles.types
             oracle = ParityOracle(
@@ -56,7 +59,7 @@ def compared(stage):
             others = Variants(**{name: ParityOracle(oracle.truth, each) for name, each in variants.items()})
             compare_segment(only, oracle, recorder, Findings(recorder), started, lambda: None, others)
 
-        return stage(made, work)
+        return stage(made, work, precision=precision)
 
     return run
 
@@ -215,3 +218,37 @@ def test_a_new_comparison_replaces_the_doubts_of_the_last(stage):
     report = stage(kit.model(TANH), work, fallback_op=["Tanh", "Abs"])
     assert (report.exit_code, report.stages["run"], report.warnings) == (0, "passed", [])
     assert (report.chain.samples, [found.status for found in report.chain.outputs]) == (3, ["match", "match"])
+
+
+@dataclass(frozen=True)
+class UnderTheFlag(Planted):
+    """The model stays in float32. A build lowers the nodes that are not held, if `lowers` says so for that build."""
+
+    lowers: Callable = lambda: True
+
+    def judged(self, piece):
+        return piece.model
+
+    def start(self, piece, samples):
+        run, built = Planted({}, "fp16" if self.lowers() else None, self.float32).start(piece, samples)
+        built.typing = [f"--layerPrecisions={','.join(sorted(self.float32))}"]
+        return run, built
+
+
+OVERFLOW = """g (float[64] x) => (float[64] y) <float k = {600}> {
+    big = Mul(x, k)  square = Mul(big, big)  root = Sqrt(square)  y = Div(root, k) }"""
+FLAGS = "It matches with these flags of trtexec: --fp16 --noTF32 --layerPrecisions=root,square"
+
+
+def test_an_overflow_under_the_flag_comes_with_the_flags_that_cure_it(compared):
+    (finding,) = compared(kit.model(OVERFLOW), UnderTheFlag(precision="fp16"), precision="fp16").findings
+    assert (finding.cause, [node.output for node in finding.nodes]) == ("fp16-overflow", ["square"])
+    assert FLAGS in finding.notes
+
+
+def test_an_overflow_that_the_next_build_lacks_blames_no_node_and_still_gets_the_flags(compared):
+    first = iter([True])
+    fickle = UnderTheFlag(precision="fp16", lowers=lambda: next(first, False))
+    (finding,) = compared(kit.model(OVERFLOW), fickle, precision="fp16").findings
+    assert finding.nodes == []
+    assert finding.notes[1].endswith("arise at SQUARE.") and finding.notes[2] == FLAGS

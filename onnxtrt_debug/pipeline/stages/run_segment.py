@@ -11,6 +11,7 @@ from onnxtrt_debug.graph.values import CannotRun, Values
 from onnxtrt_debug.parity.clamping import with_clamping_as_cause
 from onnxtrt_debug.parity.compare import precision_of
 from onnxtrt_debug.parity.locate import TellWithOracle, locate_by_quick_oracle, locate_quickly
+from onnxtrt_debug.parity.low_precision import notes_on_overflows
 from onnxtrt_debug.parity.oracle import ParityOracle, PieceComparison
 from onnxtrt_debug.parity.subject import Run
 from onnxtrt_debug.pipeline.output.findings import Findings
@@ -178,6 +179,7 @@ def _find_faults(
     part, segment, settings = planned
     known = len(findings.recorded)
     is_low = precision_of(part.piece.model, settings.precision) in LOW and outcome.verdict.failure == "mismatch"
+    more_notes = []
     at_one_shape = oracle.at_shapes_of(outcome.position)
     try:
         if is_low and len(at_one_shape.truth.samples) < len(oracle.truth.samples):  # that search builds it whole
@@ -186,15 +188,21 @@ def _find_faults(
             if len(findings.recorded) > known:
                 return float32_nodes
         float32_nodes = locate_quickly(oracle, quick, part.piece, outcome.verdict, tell)
+        if is_low and len(findings.recorded) == known:
+            more_notes = notes_on_overflows(oracle, part.piece)
     except CannotRun as error:
         oracle.doubts.append(f"the search stopped, as onnxruntime does not give the true values at a cut: {error}")
         float32_nodes = None
     if len(findings.recorded) == known:
-        findings.add(_fault_of_the_segment(planned, oracle, outcome), sample=outcome.sample, segment=segment.name)
+        findings.add(
+            _fault_of_the_segment(planned, oracle, outcome, more_notes), sample=outcome.sample, segment=segment.name
+        )
     return float32_nodes
 
 
-def _fault_of_the_segment(planned: PlannedSegment, oracle: ParityOracle, outcome: PieceComparison) -> Fault:
+def _fault_of_the_segment(
+    planned: PlannedSegment, oracle: ParityOracle, outcome: PieceComparison, more_notes: list[str]
+) -> Fault:
     piece, name, verdict = planned.part.piece, planned.segment.name, outcome.verdict
     if oracle.doubts:
         note = f"The engine of {name} fails, and the search for the nodes could not be finished."
@@ -205,4 +213,5 @@ def _fault_of_the_segment(planned: PlannedSegment, oracle: ParityOracle, outcome
     else:
         note = f"The engine of {name} fails, but one built afresh does not. Give the options that it was built with."
     reproducer = Reproducer(piece, piece.model, verdict, minimal=False)
-    return Fault(identity(oracle.truth.graph, verdict), cause_of(verdict), verdict.message, reproducer, notes=(note,))
+    notes = (note, *more_notes)
+    return Fault(identity(oracle.truth.graph, verdict), cause_of(verdict), verdict.message, reproducer, notes=notes)
