@@ -18,7 +18,7 @@ from onnxtrt_debug.backends import health
 from onnxtrt_debug.backends.oracle import Complaint, Verdict
 from onnxtrt_debug.backends.timings import add_timings, read_timings
 from onnxtrt_debug.backends.worker.protocol import BUILD_STARTED, Message
-from onnxtrt_debug.backends.worker_process import Lost, Worker, crash_message
+from onnxtrt_debug.backends.worker_process import Lost, Worker
 from onnxtrt_debug.backends.workers import Workers
 from onnxtrt_debug.causes import blame
 from onnxtrt_debug.causes.machine import Trouble
@@ -138,15 +138,13 @@ def _call(
     The fork may have caused any other failure, so the worker is then asked.
     """
     if request["build"] is None and workers.parser_crashes:
-        reply, _ = workers.call(worker, {**request, "op": "parse_in_a_copy", "log_in_batches": False}, log, blobs)
-        if "answer" in reply and reply["answer"]["failed"] is None:
-            return reply["answer"], []
-        if "exit_code" in reply:
-            lost = Lost("crash", crash_message(reply["exit_code"], log))
-            if _crash_at_a_node(_verdict_of_lost(lost, request, log)) in workers.parser_crashes:
-                with log.open("a", encoding="utf-8") as file:
-                    file.write(f"\n{lost}\n")
-                raise lost
+        try:
+            reply, _ = workers.call(worker, {**request, "op": "parse_in_a_copy", "log_in_batches": False}, log, blobs)
+            if "answer" in reply and reply["answer"]["failed"] is None:
+                return reply["answer"], []
+        except Lost as lost:
+            if not worker.alive or _crash_at_a_node(_verdict_of_lost(lost, request, log)) in workers.parser_crashes:
+                raise
         log.unlink(missing_ok=True)
     return workers.call(worker, request, log, blobs)
 

@@ -34,7 +34,7 @@ _SYSTEM_LIBRARY = re.compile(r"lib(c|m|pthread|stdc\+\+|gcc_s)[.-]|unknown")
 
 
 class Lost(Exception):
-    """The worker crashed or hung on a request."""
+    """The worker, or a forked copy of it, crashed or hung on a request."""
 
     def __init__(self, failure: Failure, message: str) -> None:
         super().__init__(message)
@@ -75,7 +75,7 @@ class Worker:
                 self.close()
                 if expired.is_set():
                     raise Lost("hang", f"TensorRT gave no answer in {timeout:g} s.") from None
-                raise Lost("crash", crash_message(self.process.returncode, Path(request["log"]))) from None
+                raise Lost("crash", _crash_message(self.process.returncode, Path(request["log"]))) from None
         self.spare_memory = answer["spare_memory"]
         if expired.is_set() or "refused" in answer:
             self.close()
@@ -83,6 +83,8 @@ class Worker:
             raise InputError(answer["message"])
         if "refused" in answer:
             raise UnavailableError(answer["message"])
+        if "exit_code" in answer:  # of a forked copy; the worker lives on
+            raise Lost("crash", _crash_message(answer["exit_code"], Path(request["log"])))
         return answer, results
 
     def close(self) -> None:
@@ -91,7 +93,7 @@ class Worker:
             process.end(self.process)
 
 
-def crash_message(code: int, log: Path) -> str:
+def _crash_message(code: int, log: Path) -> str:
     """Gives the signal, the place and the last words, which together tell one crash from another."""
     before, _, stack = _tail(log).partition(STACK_HEADING)
     message = f"TensorRT crashed with {process.how_it_ended(code)}"

@@ -53,8 +53,8 @@ class Workers:
         self.python = find_interpreter(python) if python else sys.executable
         self.spare_engines = SpareEngines()
         self.repeated: set[Hashable] = set()  # the kinds of failure that came again in a fresh worker
-        self.parser_crashes: set[Hashable] = set()  # each kind of crash, with its node, that has ended a worker
         self.unrepeated: list[str] = []  # the messages of those that did not
+        self.parser_crashes: set[Hashable] = set()  # each kind of crash, with its node, that has ended a worker
         self._given_jobs = jobs
         self._features: Features | None = None
         self._idle: list[Worker] = []
