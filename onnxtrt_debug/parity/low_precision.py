@@ -51,8 +51,11 @@ def precision_faults(
     overflowing = _touching(plan, nodes, too_large)
     kept, is_minimal = _fewest_in_float32(oracle, piece, nodes, overflowing)
     safer = sorted({*kept, *_along_overflows(plan, too_large, kept, overflowing)})
-    if safer != kept and ask(with_float32(oracle, safer), piece).passed:
+    held = with_float32(oracle, safer)
+    if safer == kept or ask(held, piece).passed:
         kept = safer
+    else:
+        held = with_float32(oracle, kept)
 
     def fault(cause: str, culprits: list[int]) -> Fault:
         reproducer = _reproducer(oracle, plan, piece, [culprits[:1], culprits, kept] if is_minimal else [culprits[:1]])
@@ -78,7 +81,7 @@ def precision_faults(
                 f"{_SECONDS_TO_SHRINK} s did not narrow the loss to a few nodes, so none is blamed."
             )
         faults.append(loss)
-    for note in _notes_on_flags(oracle, piece, kept):
+    for note in _notes_on_flags(held, piece):
         faults = [each.with_note(note) for each in faults]
     return PrecisionFaults(faults, kept)
 
@@ -93,11 +96,12 @@ def notes_on_overflows(oracle: ParityOracle, piece: Piece) -> list[str]:
     nodes = [n for n in piece.nodes if graph.ops[n] != "Constant"]
     too_large = _overflowing_tensors(oracle, plan, piece, nodes)
     overflowing = _touching(plan, nodes, too_large)
-    if not overflowing or not ask(with_float32(oracle, overflowing), piece).passed:
+    held = with_float32(oracle, overflowing)
+    if not overflowing or not ask(held, piece).passed:
         return []
     origins = [walk.label(graph.nodes[n]) for n in _origins(plan, too_large, overflowing, overflowing)]
     where = f"An overflow may be the cause: values beyond the range of float16 arise at {some(origins)}."
-    return [where, *_notes_on_flags(oracle, piece, overflowing)]
+    return [where, *_notes_on_flags(held, piece)]
 
 
 def _touching(plan: CutPlan, nodes: list[int], tensors: Collection[str]) -> list[int]:
@@ -141,12 +145,11 @@ def _origins(plan: CutPlan, too_large: Collection[str], needed: list[int], overf
     return [n for n in starts if n not in plan.outside] or needed
 
 
-def _notes_on_flags(oracle: ParityOracle, piece: Piece, kept: list[int]) -> list[str]:
-    """The flags that hold these nodes in float32, where the model itself needs no change for that."""
-    held = with_float32(oracle, kept)
+def _notes_on_flags(held: ParityOracle, piece: Piece) -> list[str]:
+    """The flags that hold in float32 what this oracle does, where the model itself needs no change for that."""
     if held.judged(piece) is not piece.model:
         return []
-    flags = ["--fp16" if oracle.subject.precision == "fp16" else "--bf16", "--noTF32", *ask(held, piece).typing]
+    flags = ["--fp16" if held.subject.precision == "fp16" else "--bf16", "--noTF32", *ask(held, piece).typing]
     return [f"It matches with these flags of trtexec: {shell.join(flags)}"]
 
 
