@@ -42,9 +42,9 @@ class Isolator:
         graph = trial.cutter.graph
         piece, verdict = trial.smallest
         named = named_in(graph, verdict.message, piece.nodes)[:3]
-        if alone := _first_that_fails_alone(trial, named) or _first_that_fails_alone(
-            trial, self._likely(trial, region)
-        ):
+        if alone := _first_that_fails_alone(trial, named):
+            return alone
+        if alone := _first_that_fails_alone(trial, self._likely(trial, region)):
             return alone
         narrowed = _failing_neighbourhood(trial, named, region)
         if narrowed is None:
