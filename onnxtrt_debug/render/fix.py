@@ -62,6 +62,7 @@ def fixed(result: FixResult) -> Iterator[Line]:
         reasons = {each.rewrite: each.reason for each in reversed(result.refused) if each.node in names}
         yield from ([(f"   not {name}: {shortened(reason)}", "dim")] for name, reason in reasons.items())
         yield from _suggested(finding, Path(result.output or result.model))
+    yield from _not_applied(result)
     yield []
     yield from warning_lines(result.warnings, result.profile)
     if result.check:
@@ -108,6 +109,19 @@ def how_it_changed(change: IoChange) -> str:
         if change.after == absent:
             return f"is no longer an {role}"
     return f"was {change.before} and is now {change.after}"
+
+
+def _not_applied(result: FixResult) -> Iterator[Line]:
+    """Why `--apply` left nodes as they were. For a node that remains at fault, its finding says so."""
+    at_fault = {name for finding in result.remaining for name in involved(finding)}
+    nodes: dict[tuple[str, str], list[str]] = {}
+    for each in result.refused:
+        if each.node not in at_fault:
+            nodes.setdefault((each.rewrite, each.reason), []).append(each.node)
+    for (name, reason), left in nodes.items():
+        yield []
+        yield ["not applied: ", (name, "bold yellow"), f"  {some(left)}"]
+        yield [f"   {shortened(reason)}"]
 
 
 def _applied(step: Applied) -> Iterator[Line]:

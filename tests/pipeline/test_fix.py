@@ -280,6 +280,17 @@ def test_nodes_without_names_are_fixed_in_a_model_with_weights_on_disk(fix, fixe
     assert_same(tmp_path, {"x": kit.normal(2, 1200)})
 
 
+def test_a_rewrite_that_was_asked_for_and_declines_says_why(tmp_path, fixed):
+    made = kit.model("g (float[N,4] x) => (float[] y) { y = ReduceMean(x, axes) }", axes=[1])
+    own = tmp_path / "own.py"
+    own.write_text(
+        "from onnxtrt_debug import rewrite\n@rewrite('ReduceMean')\n"
+        "def by_rows(site):\n    site.fixed(site.node.inputs[0], [0])\n"
+    )
+    done = kit.command("fix", kit.saved(made, tmp_path), "-o", fixed, "--rewrites", own, "--apply", "by-rows")
+    assert "not applied: by-rows  Y" in done.stdout and "'x' has a dynamic size" in done.stdout
+
+
 @pytest.mark.parametrize(
     ("flags", "says"),
     [(["--apply", "nothing"], "Choose from"), (["--rewrites", "missing.py"], "is not a file")],
