@@ -31,6 +31,15 @@ def with_results(model: ModelProto, output: str, kept: Collection[int]) -> Model
     return smaller if graph.output else None
 
 
+def with_one_output(branch: GraphProto, position: int) -> GraphProto:
+    """A copy of an If's branch that computes only this output."""
+    smaller = GraphProto()
+    smaller.CopyFrom(branch)
+    _delete(smaller.output, (other for other in range(len(branch.output)) if other != position))
+    _drop_unused(smaller)
+    return smaller
+
+
 def _stop_carrying(loop: NodeProto, body: GraphProto, results: Collection[int]) -> None:
     """Drops these results of a Loop. Where one is a state, the body reads that state's first value at every step."""
     inputs = [2 + result for result in results if 2 + result < len(loop.input)]  # after the count and the condition

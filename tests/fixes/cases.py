@@ -20,6 +20,7 @@ FORCED = {
     "constant-branch",
 }
 FORCED |= {"resize-all-axes", "each-axis", "rnn-unrolled", "one-hot", "filled-operand"}
+FORCED |= {"if-per-output", "reduce-by-sum", "reduce-by-top-k"}
 MS = ', "com.microsoft" : 1'
 NEWEST = defs.onnx_opset_version()
 
@@ -464,6 +465,14 @@ def constant_condition(pick):
     return graph("float[2,2] x", f"y = If<{branches}>(c)", c=np.array(pick(True, False)))
 
 
+@case("if-per-output")
+def several_results(pick):
+    then = "t () => (float[] a, float[] b) <float w = {3}> { m = Mul(x, w) b = Relu(m) a = ReduceSum(m, zero) }"
+    other = f"e () => (float[] d, float[] f) {{ d = ReduceSum(x, zero) f = {pick('Neg(x)', 'Add(x, d)')} }}"
+    body = f"y, z = If<then_branch={then}, else_branch={other}>(c)"
+    return graph(f"float[{pick(2, 'N')},3] x, bool c", body, "float y, float z", zero=i64(0))
+
+
 @case("equal-branch-ranks")
 def uneven_branches(pick):
     then = pick("a = ReduceSum<keepdims=0>(x, zero)", "a = Unsqueeze(x, zero)")
@@ -649,6 +658,22 @@ def patches(pick):
 @case("trilu-as-mask")
 def triangle(pick):
     return graph("float[2,N,4] x", f"y = Trilu<upper={pick(1, 0)}>(x{pick('', ', k')})", k=np.int64(pick(1, -2)))
+
+
+def reduction(pick, *ops):
+    kind = pick("float", "float16")
+    body = f"y = {pick(*ops)}<keepdims={pick(1, 0)}>(x, axes)"
+    return graph(f"{kind}[2,{pick(3, 'N')},4] x", body, f"{kind} y", axes=pick(i64(1), i64(-1, 1), i64(0, 1, 2)))
+
+
+@case("reduce-by-sum")
+def summing_reduction(pick):
+    return reduction(pick, "ReduceMean", "ReduceL1", "ReduceL2", "ReduceSumSquare")
+
+
+@case("reduce-by-top-k")
+def extreme_reduction(pick):
+    return reduction(pick, "ReduceMax", "ReduceMin")
 
 
 @case("axes-as-shape")

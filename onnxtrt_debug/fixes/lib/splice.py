@@ -10,7 +10,16 @@ from onnxtrt_debug.graph import walk
 
 
 def splice(site: Site, source: GraphProto, inputs: Sequence[Tensor | None]) -> list[Tensor]:
-    """Adds the body's nodes, reading these inputs, and returns its outputs. All that it defines gets a new name."""
+    """Adds the body's nodes, reading these inputs, and returns its outputs."""
+    scope, body = site.scope, renamed(site, source, inputs)
+    scope.stored.update((tensor.name, tensor) for tensor in body.initializer)
+    for node in body.node:
+        scope.adopt(node)
+    return [scope.tensor(value.name) for value in body.output]
+
+
+def renamed(site: Site, source: GraphProto, inputs: Sequence[Tensor | None] = ()) -> GraphProto:
+    """A copy of the body that reads these inputs, and in which all that it defines has a new name."""
     scope, body = site.scope, GraphProto()
     body.CopyFrom(source)
     graphs = walk.graphs(body)
@@ -28,10 +37,7 @@ def splice(site: Site, source: GraphProto, inputs: Sequence[Tensor | None]) -> l
             node.output[:] = [names.get(name, name) for name in node.output]
         for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
             value.name = names.get(value.name, value.name)
-    scope.stored.update((tensor.name, tensor) for tensor in body.initializer)
-    for node in body.node:
-        scope.adopt(node)
-    return [scope.tensor(value.name) for value in body.output]
+    return body
 
 
 def body_of(function: FunctionProto, call: NodeProto) -> GraphProto:

@@ -6,8 +6,9 @@ from onnx import GraphProto, helper
 from onnxtrt_debug.fixes.lib.ranks import RESHAPING, RankBlindReaders
 from onnxtrt_debug.fixes.lib.rewrite import Tensor, need, rewrite
 from onnxtrt_debug.fixes.lib.site import Site
-from onnxtrt_debug.fixes.lib.splice import splice
+from onnxtrt_debug.fixes.lib.splice import renamed, splice
 from onnxtrt_debug.graph import walk
+from onnxtrt_debug.graph.branches import with_one_output
 from onnxtrt_debug.graph.types import infer
 
 _BRANCHES = ("then_branch", "else_branch")
@@ -45,6 +46,24 @@ def equal_branch_ranks(site: Site) -> None:
         results = site.clone(site.node, site.node.inputs, then_branch=then_body, else_branch=else_body)
     site.replace(site.node, *(None if i in uneven else x for i, x in enumerate(results)))
     readers.redirect({site.node.outputs[i].name: results[i] for i in uneven})
+
+
+@rewrite(
+    "If",
+    attributes=_BRANCHES,
+    causes=["wrong-shape", "wrong-values"],
+    suggest_if=lambda blame: any(len(node.output) > 1 for node in blame.nodes),
+    order=1,
+    note="What several outputs share is computed, and stored, once for each.",
+)
+def if_per_output(site: Site) -> list[Tensor]:
+    """Uses one If for each output, since TensorRT 8 mixes up the outputs of an If."""
+    need(len(site.node.outputs) > 1)
+    results = []
+    for position in range(len(site.node.outputs)):
+        branches = {name: renamed(site, with_one_output(site.attrs[name], position)) for name in _BRANCHES}
+        results.append(site.If(site.node.inputs[0], **branches))
+    return results
 
 
 def _ranks(site: Site, body: GraphProto) -> list[int]:
