@@ -143,7 +143,11 @@ def _take_shapes(command: TrtexecCommand, arguments: list[str]) -> list[str]:
 def _take_precision(command: TrtexecCommand, arguments: list[str]) -> list[str]:
     """Returns the other arguments."""
     for flag, precision in _PRECISIONS.items():
-        if flag in arguments and command.options.setdefault("precision", precision) != precision:
+        if flag not in arguments or command.options.setdefault("precision", precision) == precision:
+            continue
+        if flag == "--noTF32":
+            command.options["tf32"] = False
+        else:
             why = f"a run has one precision, which is {command.options['precision']}"
             command.unapplied.append(Unapplied(flag, why))
     command.quantized = [flag for flag in _QUANTIZED if flag in arguments]

@@ -65,9 +65,15 @@ def test_shapes_count_only_for_inputs_that_have_no_range_and_flags_win():
     assert Options(trtexec=text, shapes="x:3x4").opt_shapes is None
 
 
+def test_tf32_is_turned_off_beside_a_lower_precision():
+    command = read_trtexec("trtexec --fp16 --noTF32")
+    assert (command.options, command.unapplied) == ({"precision": "fp16", "tf32": False}, [])
+    assert not Options(trtexec="trtexec --fp16 --noTF32").tf32
+
+
 def test_what_cannot_be_honoured_is_kept_by_name():
-    command = read_trtexec("CUDA_MODULE_LOADING=X trtexec --fp16 --noTF32 --sparsity=force --device=1 --fp61 --verbose")
-    words = ["CUDA_MODULE_LOADING=X", "--noTF32", "--sparsity=force", "--device=1", "--fp61"]
+    command = read_trtexec("CUDA_MODULE_LOADING=X trtexec --fp16 --bf16 --sparsity=force --device=1 --fp61 --verbose")
+    words = ["CUDA_MODULE_LOADING=X", "--bf16", "--sparsity=force", "--device=1", "--fp61"]
     assert ([each.word for each in command.unapplied], command.harmless) == (words, ["--verbose"])
 
 

@@ -54,6 +54,7 @@ class Settings:
     layer_output_types: str | None = None
     input_formats: str | None = None
     output_formats: str | None = None
+    tf32: bool = True
     by_casting: bool = False  # the precision is set in the graph, even if the builder has a flag for it
     profiles: tuple[dict[str, str], ...] = field(default=(), compare=False)  # each holds shape flags, as text
 
@@ -90,7 +91,7 @@ class Settings:
 
     @property
     def without_tf32(self) -> bool:
-        return self.precision == "fp32"
+        return self.precision == "fp32" or not self.tf32
 
     def casts(self, features: Features) -> bool:
         """Whether the precision is set by casting the graph, for want of a builder flag."""
@@ -102,6 +103,8 @@ class Settings:
         """Refuses what this TensorRT would ignore."""
         if self.precision == "bf16" and features.has_bf16 and self.casts(features) and opset < BF16_OPSET:
             raise InputError(f"bf16 needs opset {BF16_OPSET} or later, and the model has {opset}. Export it again.")
+        if self.precision == "tf32" and not self.tf32:
+            raise InputError("--precision tf32 and --no-tf32 contradict each other. Leave one out.")
         if self.strongly_typed and self._types_layers:
             raise InputError("A strongly typed network takes no layer precisions or constraints. Leave one out.")
         for lack in self._lacks(features):
@@ -116,8 +119,8 @@ class Settings:
     def _lacks(self, features: Features) -> Iterator[str]:
         if self.precision == "bf16" and not features.has_bf16:
             yield "has no bf16. Use fp16, or TensorRT 10 or later."
-        if self.precision in ("fp32", "tf32") and "tf32" not in features.precision_flags:
-            yield "has no switch for TF32. Leave out --precision."
+        if (self.without_tf32 or self.precision == "tf32") and "tf32" not in features.precision_flags:
+            yield "has no switch for TF32. Leave out --precision and --no-tf32."
         if self.optimization_level is not None and not features.has_levels:
             yield "has no optimization levels. Leave the option out."
         if self.timing_cache and not features.has_timing_cache:
@@ -158,9 +161,9 @@ class Settings:
     def request(self, features: Features, interface: Interface) -> Message:
         """The settings as the worker takes them, by TensorRT's own names."""
         flags = {need.member: True for need in self._needs() if need.enum == "BuilderFlag"}
-        if self.precision in ("fp32", "tf32"):
-            flags["TF32"] = self.precision == "tf32"
-        elif self.precision and not self.casts(features):
+        if self.without_tf32 or self.precision == "tf32":
+            flags["TF32"] = not self.without_tf32
+        if self.precision is not None and self.precision in LOW and not self.casts(features):
             flags[self.precision.upper()] = True
         sources = spellings.tactic_sources(self.tactic_sources)
         hardware = spellings.HARDWARE_LEVELS.get(self.hardware_compatibility or "")
@@ -178,6 +181,7 @@ class Settings:
             "layer_precisions": spellings.layer_types(self.layer_precisions),
             "layer_output_types": spellings.layer_types(self.layer_output_types),
             "float32": None,
+            "float16": None,
             "input_formats": _formats_by_name(self.input_formats, interface.inputs, "input"),
             "output_formats": _formats_by_name(self.output_formats, interface.outputs, "output"),
         }
