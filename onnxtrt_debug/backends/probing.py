@@ -27,7 +27,13 @@ from onnxtrt_debug.results.report import Stage
 
 _CUDA_NOISE = re.compile(r"\n?^.*Error Code 1: Cuda Runtime .*$", re.MULTILINE)
 # The builder's settings that fit only the user's model. A workspace that is too small for it is a finding.
-_FOR_ANY_MODEL: Message = {"input_formats": {}, "output_formats": {}, "float32": None, "memory_pools": {}}
+_FOR_ANY_MODEL: Message = {
+    "input_formats": {},
+    "output_formats": {},
+    "float32": None,
+    "float16": None,
+    "memory_pools": {},
+}
 
 
 class Question(NamedTuple):

@@ -36,6 +36,7 @@ class TensorRT:
     keep_engines: bool = False  # a verdict that passes then names its engine
     defers_repeats: bool = False  # a large piece's failure may then be unconfirmed
     float32: Collection[str] = ()  # outputs of the nodes that a lower precision leaves alone
+    float16: Collection[str] = ()  # outputs of the nodes that the builder may not leave in float32, unless held there
     memory: dict[str, Verdict] = field(default_factory=dict)
     interface: Interface | None = None  # of the user's model, which input and output formats are about
     timings_folder: Path | None = None  # the cache's, also in a variant that stores no verdicts
@@ -47,6 +48,14 @@ class TensorRT:
     @property
     def jobs(self) -> int:
         return self.workers.builders if self.settings else self.workers.jobs
+
+    @property
+    def picks_precisions(self) -> bool:
+        """Whether a precision flag leaves it to the builder which layers are lowered. It decides by timing them."""
+        settings = self.settings
+        if settings is None or settings.strongly_typed or settings.by_casting:
+            return False
+        return self.workers.features.has_weak_typing
 
     def quick(self) -> "TensorRT":
         """The same oracle at optimization level 0, where that is much faster; otherwise this one itself.
@@ -152,15 +161,19 @@ class TensorRT:
     def _build_request(self, piece: Piece, model: ModelProto, settings: Settings) -> Message:
         features = self.workers.features
         interface = self.interface or Interface(piece.inputs, piece.outputs)
-        if not (self.float32 and features.has_weak_typing):
+        if not ((self.float32 or self.float16) and features.has_weak_typing):
             return settings.request(features, interface)
         # Under the FP16 flag casts hold nothing in float32, so the worker must constrain the layers.
         held = self._float32_names()
         made = {name for node in model.graph.node if node.op_type != "Constant" for name in node.output if name}
         if made <= held and settings.precision in LOW:
-            return replace(settings, precision=None).request(features, interface)
-        nodes = {"outputs": sorted(made & held), "others": sorted(made - held)}
-        return {**settings.request(features, interface), "float32": nodes}
+            plain = replace(settings, precision=None, layer_precisions=None, layer_output_types=None)
+            return plain.request(features, interface)
+        request = settings.request(features, interface)
+        for precision, outputs in (("float32", made & held), ("float16", made.intersection(self.float16) - held)):
+            if outputs:
+                request[precision] = {"outputs": sorted(outputs), "others": sorted(made - outputs)}
+        return request
 
     def _timing_cache(self) -> Path | None:
         """The user's file, or else ours for this TensorRT, GPU and optimization level."""

@@ -12,7 +12,7 @@ from onnxtrt_debug.graph.cut import Piece
 from onnxtrt_debug.graph.types.typed_piece import typed_cut
 from onnxtrt_debug.graph.values import CannotRun
 from onnxtrt_debug.parity.compare import precision_of
-from onnxtrt_debug.parity.low_precision import LARGEST_HALF, precision_faults, with_float32
+from onnxtrt_debug.parity.low_precision import LARGEST_HALF, precision_faults, with_float32, with_overflows_lowered
 from onnxtrt_debug.parity.oracle import ParityOracle
 from onnxtrt_debug.parity.screen import NodeScreen
 from onnxtrt_debug.search.blind.method import BlindMethod
@@ -41,11 +41,15 @@ def locate_by_quick_oracle(
     """None, and nothing is told, unless the failure shows there and `oracle` fails each reproducer too."""
     found: list[tuple[Fault, ParityOracle]] = []
     try:
-        if quick is None or (hint := ask(quick, segment)).failure != verdict.failure:
+        if quick is None:
+            return None
+        hint = ask(with_overflows_lowered(quick, segment), segment)
+        if hint.failure != verdict.failure:
             return None
         float32_nodes = locate(quick, segment, hint, lambda fault, shown_by: found.append((fault, shown_by)))
         of_the_run = [fault for fault, _ in found if fault.identity.stage == "run"]
-        if not of_the_run or any(ask(oracle, fault.reproducer.piece).passed for fault in of_the_run):
+        pieces = [fault.reproducer.piece for fault in of_the_run]
+        if not pieces or any(ask(with_overflows_lowered(oracle, piece), piece).passed for piece in pieces):
             return None
     except CannotRun:  # the search at the user's level meets this too, and reports it
         return None
@@ -71,6 +75,7 @@ def locate(oracle: ParityOracle, segment: Piece, verdict: Verdict, tell: TellWit
 
     # What remains is right in float32, so the precision is to blame if it is still wrong.
     piece = segment if rest == nodes else _without_unread_overflows(oracle, state.cutter().piece(rest), segment)
+    oracle = with_overflows_lowered(oracle, piece)
     verdict = ask(oracle, piece)
     if verdict.failure != "mismatch":
         return None

@@ -36,6 +36,11 @@ class _Kept(NamedTuple):
     is_minimal: bool
 
 
+class _Overflows(NamedTuple):
+    nodes: list[int]  # these read or make values beyond float16
+    origins: list[int]  # such values start at these
+
+
 def with_float32(oracle: ParityOracle, nodes: list[int]) -> ParityOracle:
     """The same oracle, with these nodes computed in float32."""
     tensors = frozenset(name for n in nodes for name in oracle.truth.graph.makes[n])
@@ -86,22 +91,46 @@ def precision_faults(
     return PrecisionFaults(faults, kept)
 
 
-def notes_on_overflows(oracle: ParityOracle, piece: Piece) -> list[str]:
-    """For an engine that differs where the next build of it matches, so that no experiment can find a culprit.
+def with_overflows_lowered(oracle: ParityOracle, piece: Piece) -> ParityOracle:
+    """The oracle, in which the nodes whose values float16 cannot hold do compute in float16.
 
-    Under the FP16 flag the builder picks each layer's precision by timing, and so an overflow can come and go.
+    Under the FP16 flag the builder picks each layer's precision by timing. Left to it, an overflow comes and goes.
     """
+    if not oracle.subject.picks_precisions:
+        return oracle
+    return _lowered(oracle, _overflows_in(oracle, piece).nodes)
+
+
+def notes_on_a_near_miss(oracle: ParityOracle, quick: ParityOracle | None, piece: Piece) -> list[str]:
+    """For an engine that matches. There are none unless it does so only because the builder chose float32 somewhere."""
+    if not oracle.subject.picks_precisions:
+        return []
+    overflows = _overflows_in(oracle.at_shapes_of(0), piece)
+    if not overflows.nodes:
+        return []
+    if ask(_lowered((quick or oracle).at_shapes_of(0), overflows.nodes), piece).failure != "mismatch":
+        return []
+    held = with_float32(oracle, overflows.nodes)
+    if not ask(held, piece).passed:
+        return []
+    origins = [walk.label(oracle.truth.graph.nodes[n]) for n in overflows.origins]
+    return [f"Values beyond the range of float16 arise at {some(origins)}.", *_notes_on_flags(held, piece)]
+
+
+def _overflows_in(oracle: ParityOracle, piece: Piece) -> _Overflows:
     graph = oracle.truth.graph
     plan = CutPlan(graph, oracle.truth.types)
     nodes = [n for n in piece.nodes if graph.ops[n] != "Constant"]
     too_large = _overflowing_tensors(oracle, plan, piece, nodes)
     overflowing = _touching(plan, nodes, too_large)
-    held = with_float32(oracle, overflowing)
-    if not overflowing or not ask(held, piece).passed:
-        return []
-    origins = [walk.label(graph.nodes[n]) for n in _origins(plan, too_large, overflowing, overflowing)]
-    where = f"An overflow may be the cause: values beyond the range of float16 arise at {some(origins)}."
-    return [where, *_notes_on_flags(held, piece)]
+    return _Overflows(overflowing, _origins(plan, too_large, overflowing, overflowing))
+
+
+def _lowered(oracle: ParityOracle, nodes: list[int]) -> ParityOracle:
+    if not nodes:
+        return oracle
+    tensors = frozenset(name for n in nodes for name in oracle.truth.graph.makes[n])
+    return replace(oracle, subject=oracle.subject.in_float16(tensors), outcomes={})
 
 
 def _touching(plan: CutPlan, nodes: list[int], tensors: Collection[str]) -> list[int]:
@@ -112,7 +141,7 @@ def _touching(plan: CutPlan, nodes: list[int], tensors: Collection[str]) -> list
 def _along_overflows(plan: CutPlan, too_large: Collection[str], needed: list[int], overflowing: list[int]) -> set[int]:
     """The nodes that tensors beyond float16 link to the `needed` ones.
 
-    One of them may pass unheld, because the builder happened to keep it in float32. The next build need not do so.
+    One of them may pass unheld, because the builder fused it with a held one. The next build need not do so.
     """
     graph = plan.graph
     linked: set[int] = set()

@@ -26,6 +26,10 @@ class Subject(Protocol):
     @property
     def precision(self) -> str | None: ...
 
+    @property
+    def picks_precisions(self) -> bool:
+        """Whether it chooses the nodes that get the lower precision, and can choose others in the next build."""
+
     def judged(self, piece: Piece) -> ModelProto: ...
 
     def start(self, piece: Piece, samples: list[Values]) -> tuple[Run, Verdict]:
@@ -33,6 +37,9 @@ class Subject(Protocol):
 
     def in_float32(self, tensors: frozenset[str]) -> "Subject":
         """The same, but the nodes that make these tensors compute in float32."""
+
+    def in_float16(self, tensors: frozenset[str]) -> "Subject":
+        """The same, but it has no choice for the nodes that make these tensors. `in_float32` wins over this."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +53,15 @@ class BuiltEngine:
     def precision(self) -> str | None:
         return self.builder.settings.precision if self.builder.settings else None
 
+    @property
+    def picks_precisions(self) -> bool:
+        return self.builder.picks_precisions
+
     def judged(self, piece: Piece) -> ModelProto:
         return self.builder.judged(piece)
+
+    def in_float16(self, tensors: frozenset[str]) -> "BuiltEngine":
+        return replace(self, builder=replace(self.builder, float16=tensors))
 
     def in_float32(self, tensors: frozenset[str]) -> "BuiltEngine":
         return BuiltEngine(replace(self.builder, float32=tensors), replace(self.engines, without_tf32=True))

@@ -23,6 +23,8 @@ class Planted:
     float32: frozenset = frozenset()
     refuses: Callable = lambda model: None  # raises for a model that it cannot start on
 
+    picks_precisions = False
+
     def judged(self, piece):
         model = piece.model
         for low in precision.low_types(model) if self.float32 else ():

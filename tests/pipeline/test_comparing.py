@@ -1,7 +1,7 @@
 """What could not be checked is neither a pass nor a finding."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -225,12 +225,19 @@ class UnderTheFlag(Planted):
     """The model stays in float32. A build lowers the nodes that are not held, if `lowers` says so for that build."""
 
     lowers: Callable = lambda: True
+    float16: frozenset = frozenset()
+
+    picks_precisions = True
+
+    def in_float16(self, tensors):
+        return replace(self, float16=tensors)
 
     def judged(self, piece):
         return piece.model
 
     def start(self, piece, samples):
-        run, built = Planted({}, "fp16" if self.lowers() else None, self.float32).start(piece, samples)
+        left = set() if self.lowers() else {node.output[0] for node in piece.model.graph.node} - self.float16
+        run, built = Planted({}, "fp16", self.float32 | left).start(piece, samples)
         built.typing = [f"--layerPrecisions={','.join(sorted(self.float32))}"]
         return run, built
 
@@ -246,9 +253,23 @@ def test_an_overflow_under_the_flag_comes_with_the_flags_that_cure_it(compared):
     assert FLAGS in finding.notes
 
 
-def test_an_overflow_that_the_next_build_lacks_blames_no_node_and_still_gets_the_flags(compared):
+def test_an_overflow_that_the_next_build_lacks_is_named_all_the_same(compared):
     first = iter([True])
     fickle = UnderTheFlag(precision="fp16", lowers=lambda: next(first, False))
     (finding,) = compared(kit.model(OVERFLOW), fickle, precision="fp16").findings
-    assert finding.nodes == []
-    assert finding.notes[1].endswith("arise at SQUARE.") and finding.notes[2] == FLAGS
+    assert (finding.cause, [node.output for node in finding.nodes]) == ("fp16-overflow", ["square"])
+    assert FLAGS in finding.notes
+    assert (finding.options["layer_precisions"], finding.reproducer_nodes) == ("*:fp16", 1)
+
+
+def test_an_engine_that_escapes_an_overflow_by_chance_gets_a_warning_with_the_flags(compared):
+    report = compared(kit.model(OVERFLOW), UnderTheFlag(precision="fp16", lowers=lambda: False), precision="fp16")
+    (warning,) = report.warnings
+    assert (report.findings, warning.id) == ([], "fp16-near-miss")
+    assert warning.details[0].text.endswith("arise at SQUARE.") and warning.details[1].text.endswith(FLAGS)
+
+
+def test_an_overflow_that_changes_no_result_gets_no_warning(compared):
+    made = kit.model("g (float[64] x) => (float[64] y) <float k = {60000}> { big = Mul(x, k)  y = Tanh(big) }")
+    report = compared(made, UnderTheFlag(precision="fp16", lowers=lambda: False), precision="fp16")
+    assert (report.findings, report.warnings) == ([], [])

@@ -73,12 +73,24 @@ def set_precisions(library: Library, network: Any, config: Any, settings: Messag
         if layer.name in output_types:
             _set_output_types(trt, layer, output_types[layer.name])
     if constraints in ("obey", "prefer"):
-        config.set_flag(getattr(trt.BuilderFlag, f"{constraints.upper()}_PRECISION_CONSTRAINTS"))
         flags.append(f"--precisionConstraints={constraints}")
+    if settings["float16"] and ("FP16" in needed or "FP16" in settings["flags"]):
+        _lower(trt, network, settings["float16"], {*precisions, *output_types})
+        constraints = "prefer"  # some layers have no kernel in float16, and all have one in float32
+    if constraints in ("obey", "prefer"):
+        config.set_flag(getattr(trt.BuilderFlag, f"{constraints.upper()}_PRECISION_CONSTRAINTS"))
     for flag, chosen in (("--layerPrecisions", precisions), ("--layerOutputTypes", output_types)):
         if chosen:
             flags.append(f"{flag}={','.join(_spell(name, types) for name, types in chosen.items())}")
     return flags
+
+
+def _lower(trt: Any, network: Any, nodes: Message, typed_already: set[str]) -> None:
+    """Sets the layers of these nodes to float16. That is the search's experiment, so trtexec gets no flag for it."""
+    names = set(layers_of_nodes(network, nodes)) - typed_already
+    for layer in layers_of(network):
+        if layer.name in names and layer.type.name != "CONSTANT":
+            layer.precision = trt.DataType.HALF
 
 
 def _set_output_types(trt: Any, layer: Any, types: list[str]) -> None:

@@ -26,7 +26,7 @@ from onnxtrt_debug.search.plan import CutPlan
 
 _TIMED_RUNS = 10
 _DOUBTS = ("not-compared", "chain-differs")
-_WARNINGS = (*_DOUBTS, "outside-profile", "no-values-compared", "tf32-rounding", "rounding-by-noise")
+_WARNINGS = (*_DOUBTS, "outside-profile", "no-values-compared", "tf32-rounding", "rounding-by-noise", "fp16-near-miss")
 
 OracleFor = Callable[[Settings], ParityOracle]
 

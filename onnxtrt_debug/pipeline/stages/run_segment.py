@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnxtrt_debug.backends.settings import Settings
 from onnxtrt_debug.graph.precision import LOW
 from onnxtrt_debug.graph.values import CannotRun, Values
 from onnxtrt_debug.parity.clamping import with_clamping_as_cause
 from onnxtrt_debug.parity.compare import precision_of
 from onnxtrt_debug.parity.locate import TellWithOracle, locate_by_quick_oracle, locate_quickly
-from onnxtrt_debug.parity.low_precision import notes_on_overflows
+from onnxtrt_debug.parity.low_precision import notes_on_a_near_miss
 from onnxtrt_debug.parity.oracle import ParityOracle, PieceComparison
 from onnxtrt_debug.parity.subject import Run
 from onnxtrt_debug.pipeline.output.findings import Findings
@@ -33,6 +34,10 @@ class Variants(NamedTuple):
 
 _NO_VARIANTS = Variants()
 _TF32_MARGIN = 4  # how much the errors of two builds of one model can differ
+_TO_REPRODUCE_AN_OVERFLOW = (
+    "A build can leave the node in float32 by chance. The reproducer overflows every time with "
+    "--layer-precisions '*:fp16' --precision-constraints prefer."
+)
 
 
 def compare_segment(
@@ -61,6 +66,7 @@ def compare_segment(
             outcome = _without_random_nodes(oracle, part) or outcome
             segment.parity.passed &= outcome.parity.passed
         if outcome.verdict.passed:
+            _note_near_miss(recorder.report, planned, oracle, variants.quick)
             return []
         recorder.say(f"looking for what is wrong in {segment.name}")
         tell, quick = _teller(planned, oracle, recorder.report, findings), variants.quick
@@ -137,6 +143,17 @@ def _note_blank_outputs(report: Report, planned: PlannedSegment, samples: list[V
         report.warn("no-values-compared", message, *_notices(planned.segment, blank))
 
 
+def _note_near_miss(report: Report, planned: PlannedSegment, oracle: ParityOracle, quick: ParityOracle | None) -> None:
+    # The engine has been checked. What this further experiment cannot check casts no doubt on it.
+    try:
+        notes = notes_on_a_near_miss(replace(oracle, doubts=[]), quick, planned.part.piece)
+    except CannotRun:
+        return
+    if notes:
+        message = "An engine matches only because the builder left some layers in float32. The next build may overflow."
+        report.warn("fp16-near-miss", message, *_notices(planned.segment, notes))
+
+
 def _without_random_nodes(oracle: ParityOracle, part: Part) -> PieceComparison | None:
     """Random nodes differ by nature; the others are judged on the values that the reference drew."""
     graph = oracle.truth.graph
@@ -161,11 +178,21 @@ def _teller(planned: PlannedSegment, oracle: ParityOracle, report: Report, findi
             if clamps_int64:
                 fault = with_clamping_as_cause(fault, oracle.truth.graph)
             sample = shown_by.outcome(fault.reproducer.piece).sample
-            findings.add(fault, settings, sample, None if fault.nodes else segment.name)
+            shown_with = settings
+            if fault.cause == "fp16-overflow" and shown_by.subject.picks_precisions:
+                shown_with = _with_layers_in_float16(settings)
+                fault = fault.with_note(_TO_REPRODUCE_AN_OVERFLOW)
+            findings.add(fault, shown_with, sample, None if fault.nodes else segment.name)
         else:
             oracle.doubts.append(f"the search left out nodes that do not build when cut out: {fault.message}")
 
     return tell
+
+
+def _with_layers_in_float16(settings: Settings) -> Settings:
+    """The user's own layer precisions come last, and so they win."""
+    precisions = ",".join(filter(None, ["*:fp16", settings.layer_precisions]))
+    return replace(settings, layer_precisions=precisions, precision_constraints="prefer")
 
 
 def _find_faults(
@@ -179,7 +206,6 @@ def _find_faults(
     part, segment, settings = planned
     known = len(findings.recorded)
     is_low = precision_of(part.piece.model, settings.precision) in LOW and outcome.verdict.failure == "mismatch"
-    more_notes = []
     at_one_shape = oracle.at_shapes_of(outcome.position)
     try:
         if is_low and len(at_one_shape.truth.samples) < len(oracle.truth.samples):  # that search builds it whole
@@ -188,21 +214,15 @@ def _find_faults(
             if len(findings.recorded) > known:
                 return float32_nodes
         float32_nodes = locate_quickly(oracle, quick, part.piece, outcome.verdict, tell)
-        if is_low and len(findings.recorded) == known:
-            more_notes = notes_on_overflows(oracle, part.piece)
     except CannotRun as error:
         oracle.doubts.append(f"the search stopped, as onnxruntime does not give the true values at a cut: {error}")
         float32_nodes = None
     if len(findings.recorded) == known:
-        findings.add(
-            _fault_of_the_segment(planned, oracle, outcome, more_notes), sample=outcome.sample, segment=segment.name
-        )
+        findings.add(_fault_of_the_segment(planned, oracle, outcome), sample=outcome.sample, segment=segment.name)
     return float32_nodes
 
 
-def _fault_of_the_segment(
-    planned: PlannedSegment, oracle: ParityOracle, outcome: PieceComparison, more_notes: list[str]
-) -> Fault:
+def _fault_of_the_segment(planned: PlannedSegment, oracle: ParityOracle, outcome: PieceComparison) -> Fault:
     piece, name, verdict = planned.part.piece, planned.segment.name, outcome.verdict
     if oracle.doubts:
         note = f"The engine of {name} fails, and the search for the nodes could not be finished."
@@ -213,5 +233,4 @@ def _fault_of_the_segment(
     else:
         note = f"The engine of {name} fails, but one built afresh does not. Give the options that it was built with."
     reproducer = Reproducer(piece, piece.model, verdict, minimal=False)
-    notes = (note, *more_notes)
-    return Fault(identity(oracle.truth.graph, verdict), cause_of(verdict), verdict.message, reproducer, notes=notes)
+    return Fault(identity(oracle.truth.graph, verdict), cause_of(verdict), verdict.message, reproducer, notes=(note,))
