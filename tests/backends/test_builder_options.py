@@ -114,3 +114,17 @@ def test_no_flag_is_printed_that_trtexec_refuses(version, typing, printed, remar
 def test_the_trtexec_of_a_jetson_with_8_5_gets_its_own_spellings():
     command = Settings().command(False, "m.onnx", None, [], ["p.so"], version="8.5.2.2")
     assert shlex.split(command) == ["trtexec", "--onnx=m.onnx", "--plugins=p.so", "--buildOnly"]
+
+
+def test_errors_about_the_timing_cache_do_not_hide_why_a_build_failed():
+    import tensorrt_rtx as trt
+
+    log = Log()
+    said = [
+        "1: [myelinCache.h::deserializeFromBuffer::52] Error Code 1: Myelin (Myelin error from unknown graph)",
+        "4: The timing cache will not be used!",
+        "1: [codeGenerator.cpp::compileGraph::894] Error Code 1: Myelin (Myelin error from unknown graph)",
+    ]
+    for message in said:
+        log.logger(trt).log(trt.ILogger.Severity.ERROR, message)
+    assert log.errors == said[2:]

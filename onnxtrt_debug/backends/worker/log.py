@@ -9,7 +9,8 @@ import time
 from typing import Any
 
 _LETTERS = "FEWIV"  # by severity
-_HARMLESS = re.compile(r"myelin.*timing ?cache", re.IGNORECASE)  # an error of 8.6.0, after which it builds as usual
+# With a used timing cache, TensorRT 8.6 starts a build with these two errors, and then goes on as usual.
+_HARMLESS = re.compile(r"myelinCache\.h::deserializeFromBuffer|The timing cache will not be used")
 
 
 class Log:
