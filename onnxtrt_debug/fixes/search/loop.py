@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from onnxtrt_debug.errors import InputError
-from onnxtrt_debug.fixes.lib.rewrite import Rewrite
+from onnxtrt_debug.fixes.lib.rewrite import NEEDS_FOLDING, Rewrite
 from onnxtrt_debug.fixes.search import surgery
 from onnxtrt_debug.fixes.search.bench import Bench
 from onnxtrt_debug.fixes.search.drafts import Attempt, Draft, Origin
@@ -71,8 +71,11 @@ class Search:
     def _rewrite_culprits(self, left: list[Culprit]) -> bool:
         """Rewrites each culprit once, and says whether any changed. Nodes nearby are touched only if no culprit is."""
         start = self.history[-1]
+        rewrites = self.rewrites
+        if start.stage == "run":  # folding seldom changes what an engine computes, and each try costs a search
+            rewrites = sorted(rewrites, key=lambda rewrite: NEEDS_FOLDING in rewrite.causes)
         for reach in Reach:
-            for rewrite in self.rewrites:
+            for rewrite in rewrites:
                 if reach is Reach.NEAR and not rewrite.ops:  # a rewrite for any op would change healthy nodes
                     continue
                 steps_before = len(self.history[-1].steps)
