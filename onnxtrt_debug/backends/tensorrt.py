@@ -37,6 +37,7 @@ class TensorRT:
     defers_repeats: bool = False  # a large piece's failure may then be unconfirmed
     float32: Collection[str] = ()  # outputs of the nodes that a lower precision leaves alone
     float16: Collection[str] = ()  # outputs of the nodes that the builder may not leave in float32, unless held there
+    by_flags_alone: bool = False  # only the builder's settings hold the `float32` nodes, and the model is not changed
     memory: dict[str, Verdict] = field(default_factory=dict)
     interface: Interface | None = None  # of the user's model, which input and output formats are about
     timings_folder: Path | None = None  # the cache's, also in a variant that stores no verdicts
@@ -71,7 +72,7 @@ class TensorRT:
 
     def judged(self, piece: Piece) -> ModelProto:
         model = piece.model
-        if self.float32:
+        if self.float32 and not self.by_flags_alone:
             for low in low_types(model):
                 model = raised(Graph(model, self.folder), low, self.float32)
                 if self.interface:
@@ -166,7 +167,11 @@ class TensorRT:
         # Under the FP16 flag casts hold nothing in float32, so the worker must constrain the layers.
         held = self._float32_names()
         made = {name for node in model.graph.node if node.op_type != "Constant" for name in node.output if name}
-        if made <= held and settings.precision in LOW:
+        if self.by_flags_alone:
+            if settings.precision not in LOW:  # the model's own types are low, and they need the flag
+                flag = next((name for name, low in LOW.items() if low in low_types(model)), settings.precision)
+                settings = replace(settings, precision=flag)
+        elif made <= held and settings.precision in LOW:
             plain = replace(settings, precision=None, layer_precisions=None, layer_output_types=None)
             return plain.request(features, interface)
         request = settings.request(features, interface)

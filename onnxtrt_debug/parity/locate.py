@@ -12,8 +12,10 @@ from onnxtrt_debug.graph.cut import Piece
 from onnxtrt_debug.graph.types.typed_piece import typed_cut
 from onnxtrt_debug.graph.values import CannotRun
 from onnxtrt_debug.parity.compare import precision_of
-from onnxtrt_debug.parity.low_precision import LARGEST_HALF, precision_faults, with_float32, with_overflows_lowered
+from onnxtrt_debug.parity.low_precision import precision_faults, with_float32
 from onnxtrt_debug.parity.oracle import ParityOracle
+from onnxtrt_debug.parity.overflows import LARGEST_HALF
+from onnxtrt_debug.parity.precision_flag import note_on_flags, with_overflows_lowered
 from onnxtrt_debug.parity.screen import NodeScreen
 from onnxtrt_debug.search.blind.method import BlindMethod
 from onnxtrt_debug.search.fault import Fault
@@ -79,9 +81,12 @@ def locate(oracle: ParityOracle, segment: Piece, verdict: Verdict, tell: TellWit
     verdict = ask(oracle, piece)
     if verdict.failure != "mismatch":
         return None
-    faults, float32_nodes = precision_faults(oracle, state.plan, piece, rest, verdict)
+    faults, float32_nodes, in_the_segment = precision_faults(oracle, state.plan, piece, rest, verdict)
+    if not faults:
+        return None
+    flags = note_on_flags(oracle, segment, in_the_segment, has_other_faults=bool(state.faults))
     for fault in faults:
-        tell(fault, oracle)
+        tell(fault.with_note(flags) if flags else fault, oracle)
     return None if state.faults else float32_nodes
 
 

@@ -229,6 +229,9 @@ class UnderTheFlag(Planted):
 
     picks_precisions = True
 
+    def by_flags_alone(self):
+        return self
+
     def in_float16(self, tensors):
         return replace(self, float16=tensors)
 
@@ -237,7 +240,7 @@ class UnderTheFlag(Planted):
 
     def start(self, piece, samples):
         left = set() if self.lowers() else {node.output[0] for node in piece.model.graph.node} - self.float16
-        run, built = Planted({}, "fp16", self.float32 | left).start(piece, samples)
+        run, built = Planted(self.errors, "fp16", self.float32 | left).start(piece, samples)
         built.typing = [f"--layerPrecisions={','.join(sorted(self.float32))}"]
         return run, built
 
@@ -273,3 +276,23 @@ def test_an_overflow_that_changes_no_result_gets_no_warning(compared):
     made = kit.model("g (float[64] x) => (float[64] y) <float k = {60000}> { big = Mul(x, k)  y = Tanh(big) }")
     report = compared(made, UnderTheFlag(precision="fp16", lowers=lambda: False), precision="fp16")
     assert (report.findings, report.warnings) == ([], [])
+
+
+def test_flags_include_a_wrong_node_that_the_overflow_passes_through_and_claim_no_match(compared):
+    made = kit.model(OVERFLOW.replace("root = Sqrt(square)", "same = Abs(square)  root = Sqrt(same)"))
+    wrong, overflow = compared(made, UnderTheFlag({"SAME": lambda x: x / 2}, "fp16"), precision="fp16").findings
+    assert (wrong.cause, overflow.cause) == ("wrong-values", "fp16-overflow")
+    (flags,) = (note for note in overflow.notes if "trtexec" in note)
+    assert flags.startswith("The other faults prevent a check") and flags.endswith("=root,same,square")
+
+
+def test_an_experiment_that_does_not_build_is_no_loss_of_precision(compared):
+    class RefusesMixtures(Planted):
+        def start(self, piece, samples):
+            if 0 < len(self.float32) < len(piece.nodes):
+                raise RunFailed(Verdict("build", "rejected", [Complaint("No kernel.")]))
+            return super().start(piece, samples)
+
+    report = compared(kit.model(OVERFLOW), RefusesMixtures(precision="fp16"), precision="fp16")
+    assert [(finding.cause, finding.nodes) for finding in report.findings] == [("wrong-values", [])]
+    assert "with nodes held in float32: No kernel." in doubts(report)

@@ -123,7 +123,7 @@ def _matching(network: Any, wanted: dict[str, list[str]]) -> dict[str, list[str]
 
 
 def layers_of_nodes(network: Any, nodes: Message) -> list[str]:
-    """The names of the float32 layers that the parser made for some ONNX nodes, in the network's order.
+    """The names of the floating-point layers that the parser made for some ONNX nodes, in the network's order.
 
     `nodes` has their `outputs`, and the `others`, which are the model's other tensors. The parser can make several
     layers for a node, and names only the last one's output, so we walk back from there to the next name.
@@ -139,8 +139,7 @@ def layers_of_nodes(network: Any, nodes: Message) -> list[str]:
             continue
         seen.add(name)
         layer = producers[name]
-        tensor = layer.get_output(0)
-        if _computes_in_float(layer) and tensor.dtype.name == "FLOAT":
+        if _computes_in_float(layer) and layer.type.name != "CAST":  # a cast's type is what it is for
             found.add(layer.name)
         pending += [tensor.name for tensor in inputs_of(layer)]
     return [layer.name for layer in layers if layer.name in found]

@@ -12,8 +12,8 @@ from onnxtrt_debug.graph.values import CannotRun, Values
 from onnxtrt_debug.parity.clamping import with_clamping_as_cause
 from onnxtrt_debug.parity.compare import precision_of
 from onnxtrt_debug.parity.locate import TellWithOracle, locate_by_quick_oracle, locate_quickly
-from onnxtrt_debug.parity.low_precision import notes_on_a_near_miss
 from onnxtrt_debug.parity.oracle import ParityOracle, PieceComparison
+from onnxtrt_debug.parity.precision_flag import notes_on_a_near_miss
 from onnxtrt_debug.parity.subject import Run
 from onnxtrt_debug.pipeline.output.findings import Findings
 from onnxtrt_debug.pipeline.output.recorder import Recorder
