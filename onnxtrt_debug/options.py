@@ -157,7 +157,7 @@ class Options:
     precision: Precision | None = flag(
         None, "NAME", "fp32, tf32, fp16 or bf16. Default: the model's own types, with TF32.", BUILDING, common=True
     )
-    tf32: bool = flag(True, None, "Whether float32 layers may use TF32, as beside --precision fp16.", BUILDING)
+    no_tf32: bool = flag(False, None, "With fp16 or bf16, turn TF32 off for the layers that stay in float32.", BUILDING)
     workspace: str | None = flag(None, "SIZE", "The builder's workspace limit, like 512M or 2G.", BUILDING, common=True)
     optimization_level: int | None = flag(None, "0-5", "The builder's optimization level.", BUILDING)
     compute_capability: Sequence[str] = flag((), "CC", "Build for this GPU generation, like 8.9.", BUILDING)

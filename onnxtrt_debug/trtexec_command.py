@@ -29,13 +29,14 @@ _SAME_VALUES = {
     "--computeCapabilities": "compute_capability",
 }
 _SWITCHES = {
+    "--noTF32": "no_tf32",
     "--stronglyTyped": "strongly_typed",
     "--versionCompatible": "version_compatible",
     "--vc": "version_compatible",
 }
 _SHAPES = {"--minShapes": "min_shapes", "--optShapes": "opt_shapes", "--maxShapes": "max_shapes"}
 _PLUGINS = ("--plugins", "--staticPlugins", "--dynamicPlugins")
-_PRECISIONS = {"--fp16": "fp16", "--best": "fp16", "--bf16": "bf16", "--noTF32": "fp32"}  # the first one given wins
+_PRECISIONS = {"--fp16": "fp16", "--best": "fp16", "--bf16": "bf16"}  # the first one given wins
 _QUANTIZED = ("--int8", "--fp8", "--int4", "--best")
 
 # These time, log or save a run, or state the default. They decide nothing about whether the model builds.
@@ -143,13 +144,11 @@ def _take_shapes(command: TrtexecCommand, arguments: list[str]) -> list[str]:
 def _take_precision(command: TrtexecCommand, arguments: list[str]) -> list[str]:
     """Returns the other arguments."""
     for flag, precision in _PRECISIONS.items():
-        if flag not in arguments or command.options.setdefault("precision", precision) == precision:
-            continue
-        if flag == "--noTF32":
-            command.options["tf32"] = False
-        else:
+        if flag in arguments and command.options.setdefault("precision", precision) != precision:
             why = f"a run has one precision, which is {command.options['precision']}"
             command.unapplied.append(Unapplied(flag, why))
+    if "--noTF32" in arguments:
+        command.options.setdefault("precision", "fp32")
     command.quantized = [flag for flag in _QUANTIZED if flag in arguments]
     return [argument for argument in arguments if argument not in (*_PRECISIONS, *_QUANTIZED)]
 

@@ -20,7 +20,7 @@ _TRTEXEC_HINTS = {
     "--onnx": "give the model's path alone, or the whole command in quotes after --trtexec",
     "--fp16": "use --precision fp16",
     "--bf16": "use --precision bf16",
-    "--noTF32": "use --precision fp32",
+    "--noTF32": "use --no-tf32",
     "--int8": "a model with Q/DQ nodes needs no flag, and there is no calibration",
     "--memPoolSize": "use --workspace",
     "--builderOptimizationLevel": "use --optimization-level",

@@ -84,3 +84,12 @@ def test_a_plugin_library_gets_the_flag_that_loads_it(tmp_path, symbol, flag):
     source = f"void *{symbol}(int *count) {{ *count = 0; return 0; }}"
     subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source.encode(), check=True)
     assert f"--{flag}Plugins={library}" in shlex.split(Settings().command(False, "m.onnx", None, [], [str(library)]))
+
+
+@pytest.mark.parametrize(
+    ("given", "precision", "without_tf32"),
+    [({}, "fp32", True), ({"precision": "fp16"}, "fp16", True), ({"precision": "tf32"}, "tf32", False)],
+)
+def test_no_tf32_alone_is_fp32_and_yields_to_a_precision_of_tf32(given, precision, without_tf32):
+    settings = Settings().updated({"no_tf32": True}, "the file").updated(given, "the flags")
+    assert (settings.precision, settings.without_tf32) == (precision, without_tf32)

@@ -37,7 +37,10 @@ def test_a_command_is_read_however_it_was_pasted(text, model):
 @pytest.mark.parametrize(
     "settings",
     [
-        Settings("fp32", optimization_level=0, strongly_typed=True, version_compatible=True, sparsity="enable"),
+        Settings("fp16", no_tf32=True),
+        Settings(
+            "fp32", no_tf32=True, optimization_level=0, strongly_typed=True, version_compatible=True, sparsity="enable"
+        ),
         Settings("bf16", tactic_sources="+CUBLAS,-CUDNN", hardware_compatibility="ampere+"),
         Settings(precision_constraints="obey", layer_precisions="*:fp16,'a:b':fp32", layer_output_types="/c:fp32+fp16"),
         Settings(memory_pools="workspace:512,tacticSharedMem:0.5"),
@@ -53,7 +56,7 @@ def test_the_commands_that_we_print_are_read_back(settings):
 
 
 def test_the_command_for_tensorrt_rtx_is_read_back():
-    settings = Settings("fp32", compute_capability=("89", "120"))
+    settings = Settings("fp32", no_tf32=True, compute_capability=("89", "120"))
     assert Config(Options(trtexec=settings.command(True, "m.onnx", None, [], []))).common == settings
 
 
@@ -67,8 +70,8 @@ def test_shapes_count_only_for_inputs_that_have_no_range_and_flags_win():
 
 def test_tf32_is_turned_off_beside_a_lower_precision():
     command = read_trtexec("trtexec --fp16 --noTF32")
-    assert (command.options, command.unapplied) == ({"precision": "fp16", "tf32": False}, [])
-    assert not Options(trtexec="trtexec --fp16 --noTF32").tf32
+    assert (command.options, command.unapplied) == ({"precision": "fp16", "no_tf32": True}, [])
+    assert Options(trtexec="trtexec --noTF32", precision="fp16").no_tf32
 
 
 def test_what_cannot_be_honoured_is_kept_by_name():

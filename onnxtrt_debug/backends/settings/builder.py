@@ -54,7 +54,7 @@ class Settings:
     layer_output_types: str | None = None
     input_formats: str | None = None
     output_formats: str | None = None
-    tf32: bool = True
+    no_tf32: bool = False
     by_casting: bool = False  # the precision is set in the graph, even if the builder has a flag for it
     profiles: tuple[dict[str, str], ...] = field(default=(), compare=False)  # each holds shape flags, as text
 
@@ -87,11 +87,13 @@ class Settings:
             list(settings._needs())  # this reads each text
         except ValueError as error:
             raise InputError(f"{source}: {error}.") from error
+        if settings.no_tf32 and settings.precision is None:
+            return replace(settings, precision="fp32")
         return settings
 
     @property
     def without_tf32(self) -> bool:
-        return self.precision == "fp32" or not self.tf32
+        return self.precision == "fp32" or (self.no_tf32 and self.precision != "tf32")
 
     def casts(self, features: Features) -> bool:
         """Whether the precision is set by casting the graph, for want of a builder flag."""
@@ -103,8 +105,6 @@ class Settings:
         """Refuses what this TensorRT would ignore."""
         if self.precision == "bf16" and features.has_bf16 and self.casts(features) and opset < BF16_OPSET:
             raise InputError(f"bf16 needs opset {BF16_OPSET} or later, and the model has {opset}. Export it again.")
-        if self.precision == "tf32" and not self.tf32:
-            raise InputError("--precision tf32 and --no-tf32 contradict each other. Leave one out.")
         if self.strongly_typed and self._types_layers:
             raise InputError("A strongly typed network takes no layer precisions or constraints. Leave one out.")
         for lack in self._lacks(features):

@@ -54,7 +54,7 @@ def equal_branch_ranks(site: Site) -> None:
     causes=["wrong-shape", "wrong-values"],
     suggest_if=lambda blame: any(len(node.output) > 1 for node in blame.nodes),
     order=1,
-    note="What several outputs share is computed, and stored, once for each.",
+    note="Each If repeats the nodes and weights that its output needs.",
 )
 def if_per_output(site: Site) -> list[Tensor]:
     """Uses one If for each output, since TensorRT 8 mixes up the outputs of an If."""

@@ -47,8 +47,10 @@ def reduce_by_sum(site: Site) -> Tensor:
     "ReduceMax", "ReduceMin", inputs=2, attributes=_ATTRIBUTES, causes=_CAUSES, suggest_if=_has_an_axes_input, order=1
 )
 def reduce_by_top_k(site: Site) -> Tensor:
-    """Takes the top item along each axis, which TensorRT 8.6 does not ignore."""
+    """Uses TopK, because TensorRT 8.6 ignores the axes of ReduceMax and ReduceMin."""
     result, axes = site.node.inputs[0], _axes_of_floats(site)
+    if not all(site.dims(result)[axis] for axis in axes):
+        site.caution("No axis that it reduces is empty.")
     for axis in axes:
         result, _ = site.TopK(result, np.ones(1, np.int64), axis=axis, largest=site.node.op == "ReduceMax", outputs=2)
     return result if site.attrs.get("keepdims", 1) else site.Squeeze(result, axes)
@@ -56,7 +58,8 @@ def reduce_by_top_k(site: Site) -> Tensor:
 
 def _axes_of_floats(site: Site) -> list[int]:
     data, given = site.inputs(2)
-    need(given is not None and site.dtype(data).kind == "f")
+    need(given is not None)
+    need(site.dtype(data).kind == "f", "it rewrites only reductions of floats")
     axes = site.axes(site.node, site.rank(data))
     need(axes)
     return axes
