@@ -50,7 +50,9 @@ def per_row(site: Site, parameter: Tensor) -> Tensor:
 def dynamic_levels(site: Site, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The uint8 levels, the scale and the zero point of DynamicQuantizeLinear."""
     low, high = site.Min(site.ReduceMin(x, keepdims=0), 0), site.Max(site.ReduceMax(x, keepdims=0), 0)
-    scale = site.Where(site.Greater(high, low), site.Div(site.Sub(high, low), 255), 1)
+    span = site.Sub(high, low)
+    # The scale is 1 where the span is 0. A Where would say that more plainly, but it can crash TensorRT 8.6's builder.
+    scale = site.Add(site.Div(span, 255), site.Sub(1, site.Ceil(site.Min(span, 0.5))))
     zero = site.Clip(site.Round(site.Neg(site.Div(low, scale))), 0, 255)
     return levels_of(site, site.Div(x, scale), zero, np.dtype(np.uint8)), scale, site.cast(zero, np.uint8)
 
