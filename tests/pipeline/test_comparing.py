@@ -145,6 +145,25 @@ def test_a_difference_that_goes_away_without_tf32_blames_no_node(compared):
     assert report.segments[0].parity.passed
 
 
+def test_an_engine_without_tf32_that_does_not_run_is_built_again(compared):
+    failures = [RunFailed(Verdict("run", "rejected", [Complaint("No kernel.")]))]
+
+    def fails_once(model):
+        if failures:
+            raise failures.pop()
+
+    report = compared(kit.model(TANH), Planted({"Y": off_by_a_tenth}), without_tf32=Planted(refuses=fails_once))
+    assert (report.findings, [advice.id for advice in report.warnings]) == ([], ["tf32-rounding"])
+
+
+@pytest.mark.parametrize(("wrong", "blamed"), [({}, set()), ({"Z": np.negative}, {"z"})])
+def test_with_no_engine_without_tf32_only_a_reproducer_that_differs_without_it_is_blamed(compared, wrong, blamed):
+    without_tf32 = Planted(wrong, refuses=refusing(lambda model: len(model.graph.node) > 1))
+    report = compared(kit.model(TANH), Planted({"Y": off_by_a_tenth, **wrong}), without_tf32=without_tf32)
+    assert (kit.blamed(report), report.exit_code) == (blamed, 1 if blamed else 3)
+    assert "TF32 rounding is not ruled out" in doubts(report)
+
+
 def test_tf32_does_not_excuse_a_users_engine_that_is_further_off_than_ours(compared):
     def negated(run):
         return lambda feeds: {name: -value for name, value in run(feeds).items()}

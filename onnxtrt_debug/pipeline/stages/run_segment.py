@@ -15,6 +15,7 @@ from onnxtrt_debug.parity.locate import TellWithOracle, locate_by_quick_oracle, 
 from onnxtrt_debug.parity.oracle import ParityOracle, PieceComparison
 from onnxtrt_debug.parity.precision_flag import notes_on_a_near_miss
 from onnxtrt_debug.parity.subject import Run
+from onnxtrt_debug.parity.tf32 import errs_like_our_own_engine, find_faults_beyond_tf32, first_that_runs
 from onnxtrt_debug.pipeline.output.findings import Findings
 from onnxtrt_debug.pipeline.output.recorder import Recorder
 from onnxtrt_debug.pipeline.stages.engines import PlannedSegment
@@ -33,7 +34,6 @@ class Variants(NamedTuple):
 
 
 _NO_VARIANTS = Variants()
-_TF32_MARGIN = 4  # how much the errors of two builds of one model can differ
 _TO_REPRODUCE_AN_OVERFLOW = (
     "A build can leave the node in float32 by chance. The reproducer overflows every time with "
     "--layer-precisions '*:fp16' --precision-constraints prefer."
@@ -75,9 +75,12 @@ def compare_segment(
             if locate_by_quick_oracle(exact, quick, part.piece, outcome.verdict, tell) is not None:
                 return None  # its culprits are wrong without TF32, so the whole segment need not be built that way
             quick = None
-            exact_outcome = exact.compare(part.piece, samples=samples)
+            exact_outcome = first_that_runs(exact, part, samples)
+            if exact_outcome.verdict.failure not in (None, "mismatch"):
+                find_faults_beyond_tf32(part, oracle, exact, outcome, exact_outcome, tell)
+                return None
             if exact_outcome.verdict.passed and not exact.doubts:
-                if segment.build is not None or _errs_like_our_own_engine(oracle, part, outcome, samples):
+                if segment.build is not None or errs_like_our_own_engine(oracle, part, outcome, samples):
                     _put_down_to_tf32(recorder.report, segment, outcome)
                     return []
                 oracle = exact
@@ -89,22 +92,6 @@ def compare_segment(
         return None
     finally:
         note_not_compared(recorder, segment, oracle.doubts)
-
-
-def _errs_like_our_own_engine(
-    oracle: ParityOracle, part: Part, outcome: PieceComparison, samples: list[Values]
-) -> bool:
-    """Whether the user's engine is no further off than one that we build in TF32. It may be wrong in any way."""
-    own = oracle.compare(part.piece, samples=samples)
-    errors = {difference.output: difference for difference in own.parity.outputs}
-    for theirs in outcome.parity.outputs:
-        ours = errors.get(theirs.output)
-        if theirs.status == "mismatch":
-            if ours is None or (theirs.shape, theirs.nan, theirs.inf) != (ours.shape, ours.nan, ours.inf):
-                return False
-            if not theirs.max_abs <= _TF32_MARGIN * ours.max_abs:
-                return False
-    return True
 
 
 def _put_down_to_tf32(report: Report, segment: Segment, outcome: PieceComparison) -> None:
