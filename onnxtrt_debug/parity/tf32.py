@@ -39,6 +39,17 @@ def find_faults_beyond_tf32(
     locate(oracle, part.piece, outcome.verdict, tell_if_confirmed)
 
 
+def without_tf32_rounding(exact: ParityOracle, tell: TellWithOracle) -> TellWithOracle:
+    """For the search of an engine that does not run. A difference that it meets on the way may be TF32 rounding."""
+
+    def tell_unless_rounding(fault: Fault, shown_by: ParityOracle) -> None:
+        piece = fault.reproducer.piece
+        if fault.reproducer.verdict.failure != "mismatch" or ask(exact, piece).failure == "mismatch":
+            tell(fault, shown_by)
+
+    return tell_unless_rounding
+
+
 def errs_like_our_own_engine(oracle: ParityOracle, part: Part, outcome: PieceComparison, samples: list[Values]) -> bool:
     """Whether the user's engine is no further off than one that we build in TF32. It may be wrong in any way."""
     own = oracle.compare(part.piece, samples=samples)

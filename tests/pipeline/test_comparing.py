@@ -164,6 +164,17 @@ def test_with_no_engine_without_tf32_only_a_reproducer_that_differs_without_it_i
     assert "TF32 rounding is not ruled out" in doubts(report)
 
 
+def test_the_search_of_an_engine_that_does_not_run_blames_no_tf32_rounding(compared):
+    def does_not_run(run):
+        def fail(feeds):
+            raise RunFailed(Verdict("run", "rejected", [Complaint("No kernel.")]))
+
+        return fail
+
+    report = compared(kit.model(TANH), Planted({"Y": off_by_a_tenth}), does_not_run, without_tf32=Planted())
+    assert [(finding.message, finding.nodes) for finding in report.findings] == [("No kernel.", [])]
+
+
 def test_tf32_does_not_excuse_a_users_engine_that_is_further_off_than_ours(compared):
     def negated(run):
         return lambda feeds: {name: -value for name, value in run(feeds).items()}

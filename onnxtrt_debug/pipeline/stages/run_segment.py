@@ -15,7 +15,12 @@ from onnxtrt_debug.parity.locate import TellWithOracle, locate_by_quick_oracle, 
 from onnxtrt_debug.parity.oracle import ParityOracle, PieceComparison
 from onnxtrt_debug.parity.precision_flag import notes_on_a_near_miss
 from onnxtrt_debug.parity.subject import Run
-from onnxtrt_debug.parity.tf32 import errs_like_our_own_engine, find_faults_beyond_tf32, first_that_runs
+from onnxtrt_debug.parity.tf32 import (
+    errs_like_our_own_engine,
+    find_faults_beyond_tf32,
+    first_that_runs,
+    without_tf32_rounding,
+)
 from onnxtrt_debug.pipeline.output.findings import Findings
 from onnxtrt_debug.pipeline.output.recorder import Recorder
 from onnxtrt_debug.pipeline.stages.engines import PlannedSegment
@@ -86,6 +91,8 @@ def compare_segment(
                 oracle = exact
             elif exact_outcome.verdict.failure == "mismatch":
                 oracle, outcome = exact, exact_outcome
+        elif variants.without_tf32 is not None:
+            tell = without_tf32_rounding(variants.without_tf32, tell)
         return _find_faults(planned, oracle, quick, outcome, findings, tell)
     except CannotRun as error:
         oracle.doubts.append(f"onnxruntime does not give the true values inside it: {error}")
