@@ -21,6 +21,7 @@ class TrueValues:
         self.types = types
         self.samples: list[Values] = []
         self.refused: list[str] = []
+        self._peaks: dict[str, float] = {}  # those that are known, over these samples
         session = self._session(graph.outputs)
         for sample in samples:
             try:
@@ -39,14 +40,17 @@ class TrueValues:
 
     def at_shapes_of(self, position: int) -> "TrueValues":
         """The same, with only the samples whose inputs have the shapes of the one at this position."""
-        narrowed = copy.copy(self)
-        narrowed.samples = [each for each in self.samples if shapes_of(each) == shapes_of(self.samples[position])]
-        return narrowed
+        shapes = shapes_of(self.samples[position])
+        return self._with_samples([each for each in self.samples if shapes_of(each) == shapes])
 
     def only(self, position: int) -> "TrueValues":
         """The same, with only the sample at this position."""
+        return self._with_samples([self.samples[position]])
+
+    def _with_samples(self, samples: list[Values]) -> "TrueValues":
         narrowed = copy.copy(self)
-        narrowed.samples = [self.samples[position]]
+        narrowed.samples = samples
+        narrowed._peaks = {}
         return narrowed
 
     def of(self, names: Iterable[str]) -> list[Values]:
@@ -56,6 +60,12 @@ class TrueValues:
 
     def peaks(self, names: list[str]) -> dict[str, float]:
         """The largest finite magnitude of each tensor."""
+        unknown = [name for name in names if name not in self._peaks]
+        if unknown:
+            self._peaks.update(self._measured_peaks(unknown))
+        return {name: self._peaks[name] for name in names}
+
+    def _measured_peaks(self, names: list[str]) -> dict[str, float]:
         peaks = dict.fromkeys(names, 0.0)
         session = self._session(names)
         for sample in self.samples:

@@ -58,6 +58,14 @@ def test_nodes_that_are_wrong_by_themselves_need_no_binary_search():
     assert len([model for model in built if len(model.graph.node) > 8]) == 6  # four rounds, and the screen's two
 
 
+def test_the_peaks_of_fewer_samples_are_their_own():
+    graph = Graph(kit.model("g (float[1] x) => (float[1] y) { a = Neg(x)  y = Add(a, a) }"), Path())
+    types = TensorTypes(graph, infer(graph), Sampler(graph, infer(graph), {}), run_model=run_model)
+    truth = TrueValues(graph, types, [{"x": np.float32([value])} for value in (1, 5)])
+    assert (truth.peaks(["a"]), truth.peaks(["x", "a", "y"])) == ({"a": 5}, {"x": 5, "a": 5, "y": 10})
+    assert truth.only(0).peaks(["a"]) == {"a": 1}
+
+
 def test_a_wrong_shape():
     made = kit.model("g (float[4,8] x) => (float y) { a = Exp(x)  b = Abs(a)  y = ReduceSum<keepdims=0>(b) }")
     assert examine(made, Planted({"A": lambda value: value[:3]}))[1] == {"A": "wrong-shape"}
