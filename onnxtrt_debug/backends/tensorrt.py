@@ -167,11 +167,7 @@ class TensorRT:
         # Under the FP16 flag casts hold nothing in float32, so the worker must constrain the layers.
         held = self._float32_names()
         made = {name for node in model.graph.node if node.op_type != "Constant" for name in node.output if name}
-        if self.by_flags_alone:
-            if settings.precision not in LOW:  # the model's own types are low, and they need the flag
-                flag = next((name for name, low in LOW.items() if low in low_types(model)), settings.precision)
-                settings = replace(settings, precision=flag)
-        elif made <= held and settings.precision in LOW:
+        if made <= held and settings.precision in LOW and not self.by_flags_alone:
             plain = replace(settings, precision=None, layer_precisions=None, layer_output_types=None)
             return plain.request(features, interface)
         request = settings.request(features, interface)

@@ -36,8 +36,8 @@ def note_on_flags(oracle: ParityOracle, segment: Piece, nodes: list[int], has_ot
     if not oracle.subject.picks_precisions:
         return None
     held = with_float32(oracle, nodes)
-    verdict = ask(replace(held, subject=held.subject.by_flags_alone(), doubts=[]), segment)
     precision = precision_of(segment.model, oracle.subject.precision)
+    verdict = ask(replace(held, subject=held.subject.by_flags_alone(precision), doubts=[]), segment)
     flags = shell.join(list(dict.fromkeys([f"--{precision}", "--noTF32", *verdict.typing])))
     if verdict.passed:
         return f"It matches with these flags of trtexec: {flags}"

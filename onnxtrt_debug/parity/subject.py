@@ -38,8 +38,8 @@ class Subject(Protocol):
     def in_float32(self, tensors: frozenset[str]) -> "Subject":
         """The same, but the nodes that make these tensors compute in float32."""
 
-    def by_flags_alone(self) -> "Subject":
-        """The same, but only what trtexec can be told holds nodes in float32. For one that picks precisions."""
+    def by_flags_alone(self, precision: str) -> "Subject":
+        """The same under this precision's flag, where only what trtexec can be told holds nodes in float32."""
 
     def in_float16(self, tensors: frozenset[str]) -> "Subject":
         """The same, but it has no choice for the nodes that make these tensors. `in_float32` wins over this."""
@@ -63,8 +63,10 @@ class BuiltEngine:
     def judged(self, piece: Piece) -> ModelProto:
         return self.builder.judged(piece)
 
-    def by_flags_alone(self) -> "BuiltEngine":
-        return replace(self, builder=replace(self.builder, by_flags_alone=True))
+    def by_flags_alone(self, precision: str) -> "BuiltEngine":
+        assert self.builder.settings is not None
+        settings = replace(self.builder.settings, precision=precision)
+        return replace(self, builder=replace(self.builder, settings=settings, by_flags_alone=True))
 
     def in_float16(self, tensors: frozenset[str]) -> "BuiltEngine":
         return replace(self, builder=replace(self.builder, float16=tensors))

@@ -259,7 +259,7 @@ class UnderTheFlag(Planted):
 
     picks_precisions = True
 
-    def by_flags_alone(self):
+    def by_flags_alone(self, precision):
         return self
 
     def in_float16(self, tensors):
