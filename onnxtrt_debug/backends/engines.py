@@ -65,6 +65,17 @@ class Engines:
         """
         return self._believed(lambda worker: self._run(worker, engine, feeds, repeats))
 
+    def failure_with_filled_heap(self, engine: Path, feeds: Values, malloc_perturb: int) -> Verdict | None:
+        """How one run fails in a new process with that MALLOC_PERTURB_, or None if it runs."""
+        with self.workers.borrowed(self.without_tf32, fresh=True, malloc_perturb=malloc_perturb) as worker:
+            try:
+                self._run(worker, engine, feeds, repeats=0)
+            except RunFailed as failure:
+                return failure.verdict
+            finally:
+                worker.close()
+        return None
+
     def _believed(self, attempt: Callable[[Worker], T]) -> T:
         """The first failure of each kind must come again in a fresh worker, in which a trivial engine loads."""
         try:

@@ -46,12 +46,15 @@ class Placement(NamedTuple):
 
     without_tf32: bool = False
     gpu: int = 0  # its ordinal among the visible GPUs
+    malloc_perturb: int = 0  # unless it is 0, glibc fills all new heap memory with the complement of this byte
 
     def variables(self) -> dict[str, str]:
         variables = dict(NO_TF32) if self.without_tf32 else {}
         if self.gpu:
             visible = os.environ.get("CUDA_VISIBLE_DEVICES")
             variables["CUDA_VISIBLE_DEVICES"] = visible.split(",")[self.gpu] if visible else str(self.gpu)
+        if self.malloc_perturb:
+            variables["MALLOC_PERTURB_"] = str(self.malloc_perturb)
         return variables
 
 

@@ -130,9 +130,11 @@ class Workers:
             self._gpu_turns.put(gpu)
 
     @contextlib.contextmanager
-    def borrowed(self, without_tf32: bool = False, gpu: int = 0, fresh: bool = False) -> Iterator[Worker]:
+    def borrowed(
+        self, without_tf32: bool = False, gpu: int = 0, fresh: bool = False, malloc_perturb: int = 0
+    ) -> Iterator[Worker]:
         """Lends a worker: with `fresh`, one that has done nothing yet. One that is closed is not taken back."""
-        placement = Placement(without_tf32 and not self.features.package.obeys_tf32_flag, gpu)
+        placement = Placement(without_tf32 and not self.features.package.obeys_tf32_flag, gpu, malloc_perturb)
         worker = None if fresh else self._take_idle(placement)
         worker = worker or self._started(placement)
         try:

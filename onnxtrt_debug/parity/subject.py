@@ -16,6 +16,7 @@ from onnxtrt_debug.graph.cut import Piece
 from onnxtrt_debug.graph.samples import MAX_SHAPE_VALUES, spanning
 from onnxtrt_debug.graph.types.ranges import Ranges
 from onnxtrt_debug.graph.values import Values
+from onnxtrt_debug.parity.uninitialized import MemoryCheck
 
 Run = Callable[[Values], Values]
 
@@ -87,8 +88,10 @@ class BuiltEngine:
         if verdict.engine is None:
             raise RunFailed(verdict)
         engine = Path(verdict.engine)
+        memory_check = MemoryCheck(self.engines, engine, piece.model)
 
         def run(feeds: Values) -> Values:
+            memory_check.before_run(feeds)
             return self.engines.run(engine, feeds)[0]
 
         weakref.finalize(run, engine.unlink, missing_ok=True)  # a search builds hundreds

@@ -12,7 +12,7 @@ _TF32_MARGIN = 4  # how much the errors of two builds of one model can differ
 
 
 def first_that_runs(oracle: ParityOracle, part: Part, samples: list[Values]) -> PieceComparison:
-    """TensorRT-RTX can fail to run one engine of a model, and run the next that it builds."""
+    """TensorRT-RTX can fail to run an engine in one process, and run it in the next."""
     for _ in range(_BUILDS_TO_GET_ONE_THAT_RUNS):
         outcome = oracle.compare(part.piece, samples=samples)
         if (outcome.verdict.stage, outcome.verdict.failure) != ("run", "rejected"):

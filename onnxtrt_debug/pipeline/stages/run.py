@@ -15,6 +15,7 @@ from onnxtrt_debug.parity.low_precision import with_float32
 from onnxtrt_debug.parity.oracle import ParityOracle
 from onnxtrt_debug.parity.subject import BuiltEngine
 from onnxtrt_debug.parity.true_values import TrueValues
+from onnxtrt_debug.parity.uninitialized import MemoryCheck
 from onnxtrt_debug.pipeline.oracles import Oracles
 from onnxtrt_debug.pipeline.output.findings import Findings
 from onnxtrt_debug.pipeline.output.recorder import Recorder
@@ -104,7 +105,7 @@ def _compare_engine(
     planned: PlannedSegment, oracle_for: OracleFor, oracles: Oracles, recorder: Recorder, findings: Findings
 ) -> list[int] | None:
     """As `compare_segment`, for the engine in the folder."""
-    _, segment, settings = planned
+    part, segment, settings = planned
     engines = oracles.runner(settings)
     segment.parity = None
     if not segment.engine:
@@ -119,7 +120,7 @@ def _compare_engine(
         why = "it was built for another compute capability, and does not load on this GPU"
         note_not_compared(recorder, segment, [why])
         return None
-    timed = _TimedEngine(engines, engine)
+    timed = _TimedEngine(engines, engine, MemoryCheck(engines, engine, part.piece.model))
     return compare_segment(
         planned,
         oracle_for(settings),
@@ -152,9 +153,11 @@ class _TimedEngine:
 
     engines: Engines
     path: Path
+    memory_check: MemoryCheck
     latency_ms: float | None = None
 
     def run(self, feeds: Values) -> Values:
+        self.memory_check.before_run(feeds)
         outputs, median = self.engines.run(self.path, feeds, _TIMED_RUNS if self.latency_ms is None else 0)
         if median is not None:
             self.latency_ms = round(median, 4)
