@@ -80,6 +80,11 @@ class Sampler:
                     f"The profile of '{name}' has the shape {sizes}, but the model takes {infer.spell(kind)}."
                 )
 
+    @property
+    def has_profile_beyond_samples(self) -> bool:
+        """Whether the user gave samples, and other ranges than those of the samples."""
+        return bool(self.saved) and self.given != self._ranges_of_saved()
+
     def _ranges_of_saved(self) -> Profile:
         if not self.saved:
             return {}

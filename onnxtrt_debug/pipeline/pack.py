@@ -11,6 +11,7 @@ from typing import Any
 import onnx
 from onnx import ModelProto
 
+from onnxtrt_debug import shell
 from onnxtrt_debug.backends.cache import Cache
 from onnxtrt_debug.backends.command import CheckCommand
 from onnxtrt_debug.backends.engines import Engines
@@ -25,6 +26,7 @@ from onnxtrt_debug.graph.index import Graph
 from onnxtrt_debug.graph.io import weights
 from onnxtrt_debug.graph.io.load import load
 from onnxtrt_debug.graph.io.saved_inputs import read_inputs, write_inputs
+from onnxtrt_debug.graph.io.shape_flags import spell_shapes
 from onnxtrt_debug.graph.precision import LOW, low_types
 from onnxtrt_debug.graph.samples import Sampler
 from onnxtrt_debug.graph.sandbox import time_limit
@@ -39,7 +41,7 @@ from onnxtrt_debug.parity.true_values import TrueValues
 from onnxtrt_debug.pipeline.oracles import new_workers
 from onnxtrt_debug.pipeline.output.folder import inside
 from onnxtrt_debug.results.pack import PackedFile, PackResult
-from onnxtrt_debug.results.report import SCHEMA, Backend, Finding, Report
+from onnxtrt_debug.results.report import ENDS, SCHEMA, Backend, Finding, Report
 from onnxtrt_debug.search.identity import fails_as, identity
 from onnxtrt_debug.version import __version__
 
@@ -124,7 +126,8 @@ class _Retrial:
             raise UnavailableError(engines.why_not)
         types = infer.infer(graph)
         truth = TrueValues(graph, TensorTypes(graph, types, Sampler(graph, types, {}, self.samples)), self.samples)
-        return ask(ParityOracle(truth, BuiltEngine(builder, engines), options.rtol, options.atol), piece)
+        subject = BuiltEngine(builder, engines, keeps_profile=True)
+        return ask(ParityOracle(truth, subject, options.rtol, options.atol), piece)
 
 
 @dataclass
@@ -214,6 +217,8 @@ def _command(backend: Backend, finding: Finding, model: ModelProto) -> str:
         command = f"onnxtrt-debug verify {_MODEL} --inputs {_INPUTS}"
         if settings.precision and not low_types(model):
             command += f" --precision {settings.precision}"
+        if any(ends["min"] != ends["max"] for ends in finding.profile.values()):
+            command += " " + shell.join([f"--{end}-shapes={spell_shapes(finding.profile, end)}" for end in ENDS])
         return command
     has_precision_flags = backend.name == "tensorrt" and backend.version.startswith(("8.", "9.", "10."))
     typing = []

@@ -165,3 +165,37 @@ def test_an_engine_for_another_gpu_is_inconclusive(bisect):
         pytest.skip("only TensorRT-RTX builds for another GPU")
     report = bisect(made, compute_capability="8.6" if "8.9" in backend.gpu else "8.9")
     assert (report.findings, report.exit_code) == ([], 0 if report.segments[0].parity else 3)
+
+
+SHAPES = {"min_shapes": "x:1x8x16", "opt_shapes": "x:2x8x32", "max_shapes": "x:4x8x64"}
+
+
+def branches(then, otherwise, **weights):
+    text = f"""g (float[N,8,L] x, bool c) => (float[?,?,?] y) {{
+        y = If<then_branch = t () => (float[?,?,?] a) {{ a = {then} }},
+               else_branch = e () => (float[?,?,?] b) {{ b = {otherwise} }}>(c) }}"""
+    return kit.model(text, **weights)
+
+
+def need_rtx_1_6_1(report):
+    if not (report.backend.name == "tensorrt_rtx" and report.backend.version.startswith("1.6.1")):
+        pytest.skip("the fault is known in TensorRT-RTX 1.6.1")
+
+
+def test_an_engine_that_reads_uninitialized_memory_is_named_and_fixed_shapes_are_clear(bisect):
+    made = branches("Conv(x, w)", "Conv(x, v)", w=kit.normal(8, 8, 3), v=-kit.normal(8, 8, 3))
+    report = bisect(made, **SHAPES)
+    need_rtx_1_6_1(report)
+    assert [(finding.cause, finding.flaky) for finding in report.findings] == [("uninitialized-memory", False)]
+    assert kit.blamed(report) == {"y"}
+    assert_all_match(bisect(made, shapes="x:2x8x32"))
+
+
+def test_a_fault_that_needs_the_profile_is_not_put_down_to_tf32(bisect, out, tmp_path):
+    np.savez(inputs := tmp_path / "inputs.npz", x=kit.normal(4, 8, 64), c=np.array(True))
+    report = bisect(branches("Tanh(x)", "Abs(x)"), inputs=inputs, **SHAPES)
+    need_rtx_1_6_1(report)
+    assert ([finding.cause for finding in report.findings], kit.blamed(report)) == (["wrong-values"], {"y"})
+    packed = onnxtrt_debug.pack(out, 1, tmp_path / "bug.zip")
+    readme = zipfile.ZipFile(packed.output).read("README.txt").decode()
+    assert "--max-shapes=x:4x8x64" in readme

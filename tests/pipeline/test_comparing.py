@@ -12,6 +12,7 @@ from onnxtrt_debug.backends.oracle import Complaint, Verdict
 from onnxtrt_debug.backends.settings import Config
 from onnxtrt_debug.graph.values import CannotRun
 from onnxtrt_debug.parity.oracle import ParityOracle
+from onnxtrt_debug.parity.subject import BuiltEngine
 from onnxtrt_debug.parity.true_values import TrueValues
 from onnxtrt_debug.pipeline.oracles import Oracles, cache_of, new_workers
 from onnxtrt_debug.pipeline.output.findings import Findings
@@ -21,6 +22,7 @@ from onnxtrt_debug.pipeline.stages.engines import planned_segments
 from onnxtrt_debug.pipeline.stages.run import Comparison, run_stage
 from onnxtrt_debug.pipeline.stages.run_segment import Variants, compare_segment
 from onnxtrt_debug.results.report import Backend
+from onnxtrt_debug.search.cutter import Cutter
 from onnxtrt_debug.search.plan import CutPlan
 from tests import kit
 from tests.parity.planted import Planted, quantized, rounded
@@ -326,3 +328,28 @@ def test_an_experiment_that_does_not_build_is_no_loss_of_precision(compared):
     report = compared(kit.model(OVERFLOW), RefusesMixtures(precision="fp16"), precision="fp16")
     assert [(finding.cause, finding.nodes) for finding in report.findings] == [("wrong-values", [])]
     assert "with nodes held in float32: No kernel." in doubts(report)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "wanted"),
+    [
+        ({}, {"min": [4], "opt": [4], "max": [4]}),
+        ({"min_shapes": "x:1", "opt_shapes": "x:2", "max_shapes": "x:8"}, {"min": [1], "opt": [2], "max": [8]}),
+        ({"min_shapes": "x:1", "opt_shapes": "x:2", "max_shapes": "x:3"}, {"min": [4], "opt": [4], "max": [4]}),
+    ],
+)
+def test_a_piece_is_built_with_the_users_profile_if_that_holds_their_samples(stage, tmp_path, shapes, wanted):
+    np.savez(inputs := tmp_path / "inputs.npz", x=np.ones(4, np.float32))
+    profiles = []
+
+    def work(planned, oracles, recorder):
+        types, (only,) = oracles.types, planned
+        truth = TrueValues(types.graph, types, types.sampler.samples(1))
+        subject = BuiltEngine(oracles.builder(only.settings), oracles.engines, types.sampler.has_profile_beyond_samples)
+        for piece in (only.part.piece, Cutter(types.graph, types).piece({1})):
+            _, verdict = subject.in_float32(frozenset()).start(piece, truth.of(piece.inputs))
+            profiles.append(verdict.profile)
+
+    made = kit.model("g (float[N] x) => (float[N] z) { y = Tanh(x)  z = Abs(y) }")
+    stage(made, work, inputs=inputs, **shapes)
+    assert profiles == [{"x": wanted}, {"y": wanted}]

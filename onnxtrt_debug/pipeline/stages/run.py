@@ -66,7 +66,9 @@ def run_stage(
         report.warn("onnxruntime-refuses", f"onnxruntime cannot run the model on every sample: {truth.refused[0]}")
 
     def oracle_for(settings: Settings) -> ParityOracle:
-        subject = BuiltEngine(oracles.builder(replace(settings, compute_capability=())), oracles.runner(settings))
+        builder = oracles.builder(replace(settings, compute_capability=()))
+        keeps_profile = plan.types.sampler.has_profile_beyond_samples or bool(settings.profiles)
+        subject = BuiltEngine(builder, oracles.runner(settings), keeps_profile)
         return ParityOracle(truth, subject, comparison.rtol, comparison.atol, comparison.most_steps)
 
     in_tensorrt = [each for each in planned if each.part.in_tensorrt]
