@@ -11,6 +11,7 @@ from pathlib import Path
 
 from onnx import ModelProto
 
+from onnxtrt_debug.backends import health
 from onnxtrt_debug.backends.engines import Engines, RunFailed
 from onnxtrt_debug.backends.oracle import Verdict
 from onnxtrt_debug.backends.worker.packages import RTX
@@ -55,6 +56,13 @@ class MemoryCheck:
         def failure_with(malloc_perturb: int) -> Verdict | None:
             return self.engines.failure_with_filled_heap(self.engine, feeds, malloc_perturb)
 
-        if failure_with(GARBAGE) is None or failure_with(ZEROS) is not None:
+        failure = failure_with(GARBAGE)
+        if failure is None:
             return None
-        return failure_with(GARBAGE)  # a failure that does not come again had another cause
+        # A search meets the same failure in piece after piece. Only the first one needs the controls.
+        kind = (UNINITIALIZED, health.kind_to_repeat(failure, set))
+        if kind not in self.engines.workers.repeated:
+            if failure_with(ZEROS) is not None or failure_with(GARBAGE) is None:
+                return None
+            self.engines.workers.repeated.add(kind)
+        return failure

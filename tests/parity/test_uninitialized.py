@@ -28,9 +28,9 @@ open({path!r}, "wb").write(ctypes.string_at(malloc(4096), 4096))
 """
 
 
-@pytest.fixture(scope="module")
-def workers(tmp_path_factory):
-    with Workers(tmp_path_factory.mktemp("scratch")) as started:
+@pytest.fixture
+def workers(tmp_path):
+    with Workers(tmp_path) as started:
         if started.features.name != "tensorrt_rtx":
             pytest.skip("needs TensorRT-RTX")
         yield started
@@ -69,6 +69,14 @@ def test_any_other_engine_is_left_to_the_run_and_checked_once(workers, outcomes)
     check.before_run({})
     check.before_run({})
     assert not any(outcomes.values())
+
+
+def test_only_the_first_failure_of_a_kind_gets_the_controls(workers):
+    for outcomes in ({GARBAGE: [FAILS, FAILS], ZEROS: [None]}, {GARBAGE: [FAILS]}):
+        with pytest.raises(RunFailed):
+            check_of(workers, BRANCHES, outcomes).before_run({})
+    other = Verdict("run", "rejected", [Complaint("Bad address.")])
+    check_of(workers, BRANCHES, {GARBAGE: [other], ZEROS: [other]}).before_run({})
 
 
 def test_an_engine_without_control_flow_is_not_checked(workers):
