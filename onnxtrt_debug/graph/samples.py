@@ -49,9 +49,9 @@ class Sampler:
         self.saved = saved or []  # the user's own samples
         self.shape_inputs = _shape_inputs(graph)
         self.outline = Outline(graph, self.shape_inputs)
-        self.given = {**self._ranges_of_saved(), **given}
         for name, ends in given.items():
             self._check(name, ends)
+        self.given = {**self._with_symbols(self._ranges_of_saved(), self.symbols(given)), **given}
         dimensions = Dimensions(self.outline, self.given)
         self.profile = dimensions.profile({end: dimensions.first_sizes(end) for end in ENDS})
         self.defaulted = [name for name in self.profile if name not in self.given]
@@ -98,6 +98,16 @@ class Sampler:
                 raise InputError(f"--inputs: the samples of '{name}' differ in rank.")
             profile[name] = spanning(seen, seen[0])
         return profile
+
+    def _with_symbols(self, profile: Profile, symbols: dict[str, tuple[int, ...]]) -> Profile:
+        """The profile, in which the dimensions of these names have these ranges."""
+        changed = copy.deepcopy(profile)
+        for name in changed.keys() - self.shape_inputs:
+            for axis, size in enumerate(infer.dims(plain_type(self.graph.inputs[name].type)) or ()):
+                if isinstance(size, str) and size in symbols:
+                    for end, value in zip(ENDS, symbols[size], strict=True):
+                        changed[name][end][axis] = value
+        return changed
 
     def symbols(self, profile: Profile) -> dict[str, tuple[int, ...]]:
         """The min, opt and max of each named dimension of the model's inputs."""

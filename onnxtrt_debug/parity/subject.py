@@ -6,18 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
-import numpy as np
 from onnx import ModelProto
 
 from onnxtrt_debug.backends.engines import Engines, RunFailed
 from onnxtrt_debug.backends.oracle import Verdict, ask
 from onnxtrt_debug.backends.tensorrt import TensorRT
 from onnxtrt_debug.graph.cut import Piece
-from onnxtrt_debug.graph.io.weights import Array
-from onnxtrt_debug.graph.samples import MAX_SHAPE_VALUES, spanning
-from onnxtrt_debug.graph.types import infer
-from onnxtrt_debug.graph.types.ranges import Range, Ranges
 from onnxtrt_debug.graph.values import Values
+from onnxtrt_debug.parity.profiles import profiles_for
 from onnxtrt_debug.parity.uninitialized import MemoryCheck
 
 Run = Callable[[Values], Values]
@@ -83,9 +79,10 @@ class BuiltEngine:
         )
 
     def start(self, piece: Piece, samples: list[Values]) -> tuple[Run, Verdict]:
-        ranges = self.ranges_for(piece, samples)
+        given = self.builder.ranges_of(piece) if self.keeps_profile and self.builder.ranges_of else []
+        profiles = profiles_for(piece, samples, given)
         verdict = ask(
-            replace(self.builder, ranges_of=lambda piece: [ranges], keep_engines=True, cache=None, memory={}), piece
+            replace(self.builder, ranges_of=lambda piece: profiles, keep_engines=True, cache=None, memory={}), piece
         )
         if verdict.engine is None:
             raise RunFailed(verdict)
@@ -98,35 +95,3 @@ class BuiltEngine:
 
         weakref.finalize(run, engine.unlink, missing_ok=True)  # a search builds hundreds
         return run, verdict
-
-    def ranges_for(self, piece: Piece, samples: list[Values]) -> dict[str, Ranges]:
-        """The profile that the piece is built with. Every sample lies within it."""
-        spanned = {name: _spanned([np.asarray(sample[name]) for sample in samples]) for name in piece.inputs}
-        if not self.keeps_profile or self.builder.ranges_of is None:
-            return spanned
-        dynamic = [value.name for value in piece.model.graph.input if infer.static_dims(value.type) is None]
-        for profile in self.builder.ranges_of(piece):
-            given = {name: profile.get(name, Ranges(None, None)) for name in spanned}
-            if all(_holds(given[name].shape, spanned[name].shape) for name in spanned if name in dynamic):
-                return {name: _wider(given[name], spanned[name]) for name in spanned}
-        return spanned
-
-
-def _spanned(arrays: list[Array]) -> Ranges:
-    by_value = all(a.dtype.kind == "i" and a.size == arrays[0].size <= MAX_SHAPE_VALUES for a in arrays)
-    values = spanning([a.ravel().tolist() for a in arrays], arrays[0].ravel().tolist()) if by_value else None
-    return Ranges(spanning([list(a.shape) for a in arrays], list(arrays[0].shape)), values)
-
-
-def _wider(given: Ranges, spanned: Ranges) -> Ranges:
-    return Ranges(
-        given.shape if _holds(given.shape, spanned.shape) else spanned.shape,
-        given.values if _holds(given.values, spanned.values) else spanned.values,
-    )
-
-
-def _holds(outer: Range | None, inner: Range | None) -> bool:
-    if outer is None or inner is None or len(outer["min"]) != len(inner["min"]):
-        return False
-    ends = zip(outer["min"], inner["min"], inner["max"], outer["max"], strict=True)
-    return all(least <= low and high <= most for least, low, high, most in ends)

@@ -123,3 +123,10 @@ def test_saved_inputs_that_do_not_fit(tmp_path, ids, says):
     np.savez(tmp_path / "in.npz", attention_mask=np.ones((1, 2), np.int32), **({} if ids is None else {"ids": ids}))
     with pytest.raises(InputError, match=says):
         read_inputs(tmp_path / "in.npz", graph_of(lookup()))
+
+
+def test_a_shape_given_for_one_input_wins_over_the_samples_of_the_others():
+    made = kit.model("g (float[N,8] x, float[N,K] m) => (float[N,8] y) { y = Add(x, m) }")
+    saved = [{"x": np.ones((4, 8), np.float32), "m": np.ones((4, 1), np.float32)}]
+    given = {"x": {"min": [1, 8], "opt": [2, 8], "max": [8, 8]}}
+    assert sampler(made, given, saved).profile["m"] == {"min": [1, 1], "opt": [2, 1], "max": [8, 1]}

@@ -353,3 +353,9 @@ def test_a_piece_is_built_with_the_users_profile_if_that_holds_their_samples(sta
     made = kit.model("g (float[N] x) => (float[N] z) { y = Tanh(x)  z = Abs(y) }")
     stage(made, work, inputs=inputs, **shapes)
     assert profiles == [{"x": wanted}, {"y": wanted}]
+
+
+def test_a_fault_that_needs_the_engines_own_profile_is_not_put_down_to_tf32(compared):
+    wrong = Planted({"Y": np.negative})
+    report = compared(kit.model(TANH), wrong, without_tf32=Planted(), tf32_control=wrong)
+    assert (report.exit_code, kit.blamed(report), report.warnings) == (1, set(), [])

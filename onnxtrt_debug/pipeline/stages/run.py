@@ -8,6 +8,8 @@ from typing import NamedTuple
 from onnxtrt_debug.backends.engines import Engines, RunFailed
 from onnxtrt_debug.backends.settings import Settings
 from onnxtrt_debug.graph.cut import cut
+from onnxtrt_debug.graph.io.shape_flags import spell_shapes
+from onnxtrt_debug.graph.types.ranges import Ranges
 from onnxtrt_debug.graph.values import CannotRun, Values
 from onnxtrt_debug.options import Options
 from onnxtrt_debug.parity.compare import TOLERANCES, precision_of, summed_up
@@ -22,7 +24,7 @@ from onnxtrt_debug.pipeline.output.recorder import Recorder
 from onnxtrt_debug.pipeline.stages.engines import PlannedSegment
 from onnxtrt_debug.pipeline.stages.run_chain import compare_chain
 from onnxtrt_debug.pipeline.stages.run_segment import Variants, compare_segment, note_not_compared
-from onnxtrt_debug.results.report import MixedModel, Segment
+from onnxtrt_debug.results.report import ENDS, MixedModel, Profile, Segment
 from onnxtrt_debug.search.plan import CutPlan
 
 _TIMED_RUNS = 10
@@ -67,7 +69,7 @@ def run_stage(
 
     def oracle_for(settings: Settings) -> ParityOracle:
         builder = oracles.builder(replace(settings, compute_capability=()))
-        keeps_profile = plan.types.sampler.has_profile_beyond_samples or bool(settings.profiles)
+        keeps_profile = plan.types.sampler.has_profile_beyond_samples or len(settings.profiles) > 1
         subject = BuiltEngine(builder, oracles.runner(settings), keeps_profile)
         return ParityOracle(truth, subject, comparison.rtol, comparison.atol, comparison.most_steps)
 
@@ -108,6 +110,12 @@ def _compare_engine(
 ) -> list[int] | None:
     """As `compare_segment`, for the engine in the folder."""
     part, segment, settings = planned
+    if (
+        segment.build is not None and segment.build.more_profiles and not settings.profiles
+    ):  # built by an earlier command
+        recorded = [segment.profile, *segment.build.more_profiles]
+        settings = replace(settings, profiles=tuple(_shape_flags(profile) for profile in recorded))
+        planned = PlannedSegment(part, segment, settings)
     engines = oracles.runner(settings)
     segment.parity = None
     if not segment.engine:
@@ -134,19 +142,32 @@ def _compare_engine(
     )
 
 
+def _shape_flags(profile: Profile) -> dict[str, str]:
+    return {f"{end}_shapes": spell_shapes(profile, end) for end in ENDS}
+
+
 def _variants(planned: PlannedSegment, oracle_for: OracleFor, oracles: Oracles) -> Variants:
-    part, _, settings = planned
+    part, segment, settings = planned
     tolerance = oracle_for(settings).tolerance(part.piece)
 
     def variant(other: Settings) -> ParityOracle:
         return replace(oracle_for(other), rtol=tolerance.rtol, atol=tolerance.atol)
 
-    without_tf32 = None
+    without_tf32 = tf32_control = None
     if precision_of(part.piece.model, settings.precision) == "tf32":
         settings = replace(settings, precision="fp32")
         without_tf32 = variant(settings)
+        if segment.build is not None:
+            recorded = [segment.profile, *segment.build.more_profiles]
+            tf32_control = replace(without_tf32, subject=_with_profiles(recorded, settings, oracles), outcomes={})
     quick = oracles.builder(settings).quick().settings
-    return Variants(without_tf32, variant(quick) if quick and quick != settings else None)
+    return Variants(without_tf32, variant(quick) if quick and quick != settings else None, tf32_control)
+
+
+def _with_profiles(profiles: list[Profile], settings: Settings, oracles: Oracles) -> BuiltEngine:
+    ranges = [{name: Ranges(ends, ends) for name, ends in profile.items()} for profile in profiles]
+    builder = replace(oracles.builder(replace(settings, compute_capability=())), ranges_of=lambda piece: ranges)
+    return BuiltEngine(builder, oracles.runner(settings), keeps_profile=True)
 
 
 @dataclass

@@ -36,6 +36,7 @@ class Variants(NamedTuple):
 
     without_tf32: ParityOracle | None = None  # set if the engine may compute in TF32
     quick: ParityOracle | None = None  # set if optimization level 0 builds much faster; it is without TF32 too
+    tf32_control: ParityOracle | None = None  # `without_tf32`, with the very profiles of the segment's engine
 
 
 _NO_VARIANTS = Variants()
@@ -80,7 +81,9 @@ def compare_segment(
             if locate_by_quick_oracle(exact, quick, part.piece, outcome.verdict, tell) is not None:
                 return None  # its culprits are wrong without TF32, so the whole segment need not be built that way
             quick = None
-            exact_outcome = first_that_runs(exact, part, samples)
+            exact_outcome = first_that_runs(
+                replace(variants.tf32_control or exact, doubts=oracle.doubts), part, samples
+            )
             if exact_outcome.verdict.failure not in (None, "mismatch"):
                 find_faults_beyond_tf32(part, oracle, exact, outcome, exact_outcome, tell)
                 return None
