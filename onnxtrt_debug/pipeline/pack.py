@@ -18,6 +18,7 @@ from onnxtrt_debug.backends.engines import Engines
 from onnxtrt_debug.backends.oracle import Budget, Verdict, ask
 from onnxtrt_debug.backends.settings import Settings
 from onnxtrt_debug.backends.tensorrt import TensorRT
+from onnxtrt_debug.backends.worker.builder import model_name
 from onnxtrt_debug.backends.workers import Workers
 from onnxtrt_debug.errors import InputError, UnavailableError
 from onnxtrt_debug.graph.anonymize import Redactor, with_random_weights, without_metadata
@@ -218,7 +219,9 @@ def _command(backend: Backend, finding: Finding, model: ModelProto) -> str:
         if settings.precision and not low_types(model):
             command += f" --precision {settings.precision}"
         if any(ends["min"] != ends["max"] for ends in finding.profile.values()):
-            command += " " + shell.join([f"--{end}-shapes={spell_shapes(finding.profile, end)}" for end in ENDS])
+            inputs = [value.name for value in model.graph.input]
+            profile = {model_name(name, inputs): ends for name, ends in finding.profile.items()}
+            command += " " + shell.join([f"--{end}-shapes={spell_shapes(profile, end)}" for end in ENDS])
         return command
     has_precision_flags = backend.name == "tensorrt" and backend.version.startswith(("8.", "9.", "10."))
     typing = []

@@ -10,6 +10,7 @@ from onnxtrt_debug import Options, Report, bisect
 from onnxtrt_debug.backends.engines import OutsideProfile, RunFailed, as_input
 from onnxtrt_debug.backends.oracle import Complaint, Verdict
 from onnxtrt_debug.backends.settings import Config
+from onnxtrt_debug.graph.io.shape_flags import given_profile, spell_shapes
 from onnxtrt_debug.graph.values import CannotRun
 from onnxtrt_debug.parity.oracle import ParityOracle
 from onnxtrt_debug.parity.subject import BuiltEngine
@@ -19,7 +20,7 @@ from onnxtrt_debug.pipeline.output.findings import Findings
 from onnxtrt_debug.pipeline.output.recorder import recording
 from onnxtrt_debug.pipeline.output.stored import reopen
 from onnxtrt_debug.pipeline.stages.engines import planned_segments
-from onnxtrt_debug.pipeline.stages.run import Comparison, run_stage
+from onnxtrt_debug.pipeline.stages.run import Comparison, recorded_profiles, run_stage
 from onnxtrt_debug.pipeline.stages.run_segment import Variants, compare_segment
 from onnxtrt_debug.results.report import Backend
 from onnxtrt_debug.search.cutter import Cutter
@@ -359,3 +360,15 @@ def test_a_fault_that_needs_the_engines_own_profile_is_not_put_down_to_tf32(comp
     wrong = Planted({"Y": np.negative})
     report = compared(kit.model(TANH), wrong, without_tf32=Planted(), tf32_control=wrong)
     assert (report.exit_code, kit.blamed(report), report.warnings) == (1, set(), [])
+
+
+def test_a_stored_engines_profiles_can_be_given_again_as_shape_flags(tmp_path, out):
+    made = kit.model("g (float[N] x, float[N] m) => (float[N] x, float[N] y) { y = Add(x, m) }")
+    made.graph.input[1].name = made.graph.node[0].input[1] = "it's:0"
+    (config := tmp_path / "build.toml").write_text('[[profiles]]\nshapes = "*:2"\n[[profiles]]\nshapes = "*:9"\n')
+    bisect(kit.saved(made, tmp_path), out, Options(until="build", config=config))
+    _, report, parts = reopen(out, None, Options(), Config(Options()), "verify")
+    (only,) = planned_segments(parts, report, Config(Options()))
+    names = ["x", "it's:0"]
+    read = [given_profile({"shapes": spell_shapes(each, "opt")}, names) for each in recorded_profiles(only)]
+    assert [[profile[name]["opt"] for name in names] for profile in read] == [[[2], [2]], [[9], [9]]]

@@ -111,8 +111,13 @@ def given_types(text: str | None, tensors: Collection[str]) -> dict[str, TypePro
 
 def spell_shapes(profile: Profile, end: str) -> str:
     """One end of a profile, as trtexec's flags want it."""
-    names = {name: f"'{name}'" if re.search("[:,]", name) else name for name in profile}
-    return ",".join(f"{names[name]}:{'x'.join(map(str, ends[end])) or 'scalar'}" for name, ends in profile.items())
+    return ",".join(f"{_quoted(name)}:{'x'.join(map(str, ends[end])) or 'scalar'}" for name, ends in profile.items())
+
+
+def _quoted(name: str) -> str:
+    if not re.search("[:,]", name):
+        return name
+    return f'"{name}"' if "'" in name else f"'{name}'"
 
 
 def with_wildcards(profile: Profile, inputs: Collection[str]) -> Profile:

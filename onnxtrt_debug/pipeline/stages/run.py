@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from onnxtrt_debug.backends.engines import Engines, RunFailed
 from onnxtrt_debug.backends.settings import Settings
+from onnxtrt_debug.backends.worker.builder import model_name
 from onnxtrt_debug.graph.cut import cut
 from onnxtrt_debug.graph.io.shape_flags import spell_shapes
 from onnxtrt_debug.graph.types.ranges import Ranges
@@ -110,10 +111,8 @@ def _compare_engine(
 ) -> list[int] | None:
     """As `compare_segment`, for the engine in the folder."""
     part, segment, settings = planned
-    if (
-        segment.build is not None and segment.build.more_profiles and not settings.profiles
-    ):  # built by an earlier command
-        recorded = [segment.profile, *segment.build.more_profiles]
+    recorded = recorded_profiles(planned)
+    if len(recorded) > 1 and not settings.profiles:  # an earlier command built it
         settings = replace(settings, profiles=tuple(_shape_flags(profile) for profile in recorded))
         planned = PlannedSegment(part, segment, settings)
     engines = oracles.runner(settings)
@@ -142,12 +141,19 @@ def _compare_engine(
     )
 
 
+def recorded_profiles(planned: PlannedSegment) -> list[Profile]:
+    """Those that we built the segment's engine with, by the model's names. The user's own engine has none."""
+    part, segment, _ = planned
+    profiles = [segment.profile, *segment.build.more_profiles] if segment.build else []
+    return [{model_name(name, part.piece.inputs): ends for name, ends in each.items()} for each in profiles]
+
+
 def _shape_flags(profile: Profile) -> dict[str, str]:
     return {f"{end}_shapes": spell_shapes(profile, end) for end in ENDS}
 
 
 def _variants(planned: PlannedSegment, oracle_for: OracleFor, oracles: Oracles) -> Variants:
-    part, segment, settings = planned
+    part, _, settings = planned
     tolerance = oracle_for(settings).tolerance(part.piece)
 
     def variant(other: Settings) -> ParityOracle:
@@ -157,8 +163,7 @@ def _variants(planned: PlannedSegment, oracle_for: OracleFor, oracles: Oracles) 
     if precision_of(part.piece.model, settings.precision) == "tf32":
         settings = replace(settings, precision="fp32")
         without_tf32 = variant(settings)
-        if segment.build is not None:
-            recorded = [segment.profile, *segment.build.more_profiles]
+        if recorded := recorded_profiles(planned):
             tf32_control = replace(without_tf32, subject=_with_profiles(recorded, settings, oracles), outcomes={})
     quick = oracles.builder(settings).quick().settings
     return Variants(without_tf32, variant(quick) if quick and quick != settings else None, tf32_control)
