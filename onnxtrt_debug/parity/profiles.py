@@ -1,20 +1,34 @@
 """The optimization profiles of an engine that is built to run certain samples."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
+from onnxtrt_debug.backends.worker.builder import model_name
 from onnxtrt_debug.graph.cut import Piece
 from onnxtrt_debug.graph.samples import MAX_SHAPE_VALUES, spanning
 from onnxtrt_debug.graph.types import infer
 from onnxtrt_debug.graph.types.ranges import Range, Ranges
 from onnxtrt_debug.graph.values import Values
+from onnxtrt_debug.results.report import Profile
 
 InputRanges = dict[str, Ranges]  # one profile
 
 
+def by_model_names(profile: Profile, inputs: Container[str]) -> Profile:
+    """A profile that a build recorded, with the model's names for the inputs in place of the network's."""
+    return {model_name(name, inputs): ends for name, ends in profile.items()}
+
+
+def as_ranges(profile: Profile) -> InputRanges:
+    """A profile that a build recorded, for another build. TensorRT again takes each range as shapes or as values."""
+    return {name: Ranges(ends, ends) for name, ends in profile.items()}
+
+
 def profiles_for(piece: Piece, samples: list[Values], given: Sequence[InputRanges]) -> list[InputRanges]:
     """The given profiles that hold a sample's shapes, and one more that spans the samples if some fit none."""
+    if not given:
+        return [_spanned(piece, samples)]
     declared = {value.name: value.type for value in piece.model.graph.input}
     dynamic = [name for name in piece.inputs if infer.static_dims(declared[name]) is None]
     each_sample = [_spanned(piece, [sample]) for sample in samples]

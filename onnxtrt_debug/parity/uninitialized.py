@@ -33,24 +33,25 @@ class MemoryCheck:
     engines: Engines
     engine: Path
     model: ModelProto
-    has_passed: bool = False
+    is_done: bool = False
 
     def before_run(self, feeds: Values) -> None:
         """Raises RunFailed if the engine fails on garbage and runs on zeros. Any other failure is left to the run."""
-        if self.has_passed or not self._applies():
+        if self.is_done:
             return
         try:
-            failure = self._failure_that_zeros_cure(feeds)
+            failure = self._failure_that_zeros_cure(feeds) if self._applies() else None
         except UnavailableError:  # the GPU may have no room for a second copy of the engine
             failure = None
         if failure is not None:
             raise RunFailed(replace(failure, cause=UNINITIALIZED))
-        self.has_passed = True
+        self.is_done = True
 
     def _applies(self) -> bool:
         """It costs a process and a load, so it is kept to the kind of engine that is known to need it."""
-        has_control_flow = any(walk.bodies(node) for node in walk.every_node(self.model))
-        return has_control_flow and self.engines.workers.features.package == RTX and platform.libc_ver()[0] == "glibc"
+        if self.engines.workers.features.package != RTX or platform.libc_ver()[0] != "glibc":
+            return False
+        return any(walk.bodies(node) for node in walk.every_node(self.model))
 
     def _failure_that_zeros_cure(self, feeds: Values) -> Verdict | None:
         def failure_with(malloc_perturb: int) -> Verdict | None:

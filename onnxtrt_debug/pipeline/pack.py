@@ -18,7 +18,6 @@ from onnxtrt_debug.backends.engines import Engines
 from onnxtrt_debug.backends.oracle import Budget, Verdict, ask
 from onnxtrt_debug.backends.settings import Settings
 from onnxtrt_debug.backends.tensorrt import TensorRT
-from onnxtrt_debug.backends.worker.builder import model_name
 from onnxtrt_debug.backends.workers import Workers
 from onnxtrt_debug.errors import InputError, UnavailableError
 from onnxtrt_debug.graph.anonymize import Redactor, with_random_weights, without_metadata
@@ -32,11 +31,11 @@ from onnxtrt_debug.graph.precision import LOW, low_types
 from onnxtrt_debug.graph.samples import Sampler
 from onnxtrt_debug.graph.sandbox import time_limit
 from onnxtrt_debug.graph.types import infer
-from onnxtrt_debug.graph.types.ranges import Ranges
 from onnxtrt_debug.graph.types.table import TensorTypes
 from onnxtrt_debug.graph.values import CannotRun, Values
 from onnxtrt_debug.options import Options
 from onnxtrt_debug.parity.oracle import ParityOracle
+from onnxtrt_debug.parity.profiles import as_ranges, by_model_names
 from onnxtrt_debug.parity.subject import BuiltEngine
 from onnxtrt_debug.parity.true_values import TrueValues
 from onnxtrt_debug.pipeline.oracles import new_workers
@@ -115,7 +114,7 @@ class _Retrial:
             cache = Cache(workers.scratch / "cache")
             with CheckCommand(options, self.folder, workers.scratch, cache, Budget()) as command:
                 return ask(command, piece)
-        ranges = {name: Ranges(ends, ends) for name, ends in finding.profile.items()}
+        ranges = as_ranges(finding.profile)
         settings = Settings.restored(finding.options)
         if settings.casts(workers.features):  # the reproducer holds its casts already
             settings = replace(settings, precision=None)
@@ -219,8 +218,7 @@ def _command(backend: Backend, finding: Finding, model: ModelProto) -> str:
         if settings.precision and not low_types(model):
             command += f" --precision {settings.precision}"
         if any(ends["min"] != ends["max"] for ends in finding.profile.values()):
-            inputs = [value.name for value in model.graph.input]
-            profile = {model_name(name, inputs): ends for name, ends in finding.profile.items()}
+            profile = by_model_names(finding.profile, [value.name for value in model.graph.input])
             command += " " + shell.join([f"--{end}-shapes={spell_shapes(profile, end)}" for end in ENDS])
         return command
     has_precision_flags = backend.name == "tensorrt" and backend.version.startswith(("8.", "9.", "10."))

@@ -114,6 +114,11 @@ def spell_shapes(profile: Profile, end: str) -> str:
     return ",".join(f"{_quoted(name)}:{'x'.join(map(str, ends[end])) or 'scalar'}" for name, ends in profile.items())
 
 
+def range_flags(profile: Profile) -> dict[str, str]:
+    """The three shape flags, by their options' names, that `given_profile` reads as this profile."""
+    return {f"{end}_shapes": spell_shapes(profile, end) for end in ENDS}
+
+
 def _quoted(name: str) -> str:
     if not re.search("[:,]", name):
         return name

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from onnxtrt_debug.backends.oracle import Budget, OutOfTime
 from onnxtrt_debug.backends.settings import Config
 from onnxtrt_debug.errors import InputError, UnavailableError
-from onnxtrt_debug.graph.io.shape_flags import spell_shapes, with_wildcards
+from onnxtrt_debug.graph.io.shape_flags import range_flags, spell_shapes, with_wildcards
 from onnxtrt_debug.options import SHAPE_KEYS, Options, Until
 from onnxtrt_debug.pipeline.cures import edits, sizes
 from onnxtrt_debug.pipeline.cures.screen import Screen
@@ -23,7 +23,7 @@ from onnxtrt_debug.pipeline.oracles import Oracles
 from onnxtrt_debug.pipeline.output.findings import Findings, Recorded
 from onnxtrt_debug.pipeline.output.recorder import Recorder
 from onnxtrt_debug.results.fix import FixResult, involved
-from onnxtrt_debug.results.report import ENDS, Cure, Finding, Profile
+from onnxtrt_debug.results.report import Cure, Finding, Profile
 from onnxtrt_debug.search.loop import SearchStopped
 from onnxtrt_debug.text import some
 from onnxtrt_debug.trtexec_command import read_trtexec
@@ -317,4 +317,4 @@ def shape_options(profile: Profile) -> dict[str, Any]:
         return options
     if all(ends["min"] == ends["max"] for ends in profile.values()):
         return {**options, "shapes": spell_shapes(profile, "opt")}
-    return {**options, **{f"{end}_shapes": spell_shapes(profile, end) for end in ENDS}}
+    return {**options, **range_flags(profile)}

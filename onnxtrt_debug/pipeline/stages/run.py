@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 from onnxtrt_debug.backends.engines import Engines, RunFailed
 from onnxtrt_debug.backends.settings import Settings
-from onnxtrt_debug.backends.worker.builder import model_name
 from onnxtrt_debug.graph.cut import cut
-from onnxtrt_debug.graph.io.shape_flags import spell_shapes
-from onnxtrt_debug.graph.types.ranges import Ranges
+from onnxtrt_debug.graph.io.shape_flags import range_flags
 from onnxtrt_debug.graph.values import CannotRun, Values
 from onnxtrt_debug.options import Options
 from onnxtrt_debug.parity.compare import TOLERANCES, precision_of, summed_up
 from onnxtrt_debug.parity.low_precision import with_float32
 from onnxtrt_debug.parity.oracle import ParityOracle
+from onnxtrt_debug.parity.profiles import as_ranges, by_model_names
 from onnxtrt_debug.parity.subject import BuiltEngine
 from onnxtrt_debug.parity.true_values import TrueValues
 from onnxtrt_debug.parity.uninitialized import MemoryCheck
@@ -25,7 +24,7 @@ from onnxtrt_debug.pipeline.output.recorder import Recorder
 from onnxtrt_debug.pipeline.stages.engines import PlannedSegment
 from onnxtrt_debug.pipeline.stages.run_chain import compare_chain
 from onnxtrt_debug.pipeline.stages.run_segment import Variants, compare_segment, note_not_compared
-from onnxtrt_debug.results.report import ENDS, MixedModel, Profile, Segment
+from onnxtrt_debug.results.report import MixedModel, Profile, Segment
 from onnxtrt_debug.search.plan import CutPlan
 
 _TIMED_RUNS = 10
@@ -113,7 +112,7 @@ def _compare_engine(
     part, segment, settings = planned
     recorded = recorded_profiles(planned)
     if len(recorded) > 1 and not settings.profiles:  # an earlier command built it
-        settings = replace(settings, profiles=tuple(_shape_flags(profile) for profile in recorded))
+        settings = replace(settings, profiles=tuple(range_flags(profile) for profile in recorded))
         planned = PlannedSegment(part, segment, settings)
     engines = oracles.runner(settings)
     segment.parity = None
@@ -145,11 +144,7 @@ def recorded_profiles(planned: PlannedSegment) -> list[Profile]:
     """Those that we built the segment's engine with, by the model's names. The user's own engine has none."""
     part, segment, _ = planned
     profiles = [segment.profile, *segment.build.more_profiles] if segment.build else []
-    return [{model_name(name, part.piece.inputs): ends for name, ends in each.items()} for each in profiles]
-
-
-def _shape_flags(profile: Profile) -> dict[str, str]:
-    return {f"{end}_shapes": spell_shapes(profile, end) for end in ENDS}
+    return [by_model_names(each, part.piece.inputs) for each in profiles]
 
 
 def _variants(planned: PlannedSegment, oracle_for: OracleFor, oracles: Oracles) -> Variants:
@@ -170,7 +165,7 @@ def _variants(planned: PlannedSegment, oracle_for: OracleFor, oracles: Oracles) 
 
 
 def _with_profiles(profiles: list[Profile], settings: Settings, oracles: Oracles) -> BuiltEngine:
-    ranges = [{name: Ranges(ends, ends) for name, ends in profile.items()} for profile in profiles]
+    ranges = [as_ranges(profile) for profile in profiles]
     builder = replace(oracles.builder(replace(settings, compute_capability=())), ranges_of=lambda piece: ranges)
     return BuiltEngine(builder, oracles.runner(settings), keeps_profile=True)
 
